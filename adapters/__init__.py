@@ -1,0 +1,1 @@
+"""Wire formats, the profile catalogue, HTTP and credentials."""

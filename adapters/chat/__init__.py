@@ -1,0 +1,1 @@
+"""OpenAI chat completions, and the servers compatible with it."""

@@ -1,0 +1,254 @@
+"""Chat completion chunks to events. Only the first choice is read."""
+
+from collections.abc import Collection
+from typing import Any, ClassVar, Literal
+
+from msgspec import Raw, Struct
+from msgspec.json import Decoder as JsonDecoder
+
+from tailrace.adapters.chat.calls import CallAssembler
+from tailrace.adapters.chat.fields import REASONING_FIELDS, VendorFields
+from tailrace.adapters.decoder import Decoder, Lane, Skipped, count, text_of
+from tailrace.pipeline import events as ev
+from tailrace.pipeline.errors import MalformedStream
+from tailrace.pipeline.jsontext import loads
+from tailrace.pipeline.messages import Finish, Json, Usage, Wire
+from tailrace.pipeline.turn import Turn
+
+_FAILURES = ("error", "network_error", "abort", "insufficient_system_resource")
+_ENVELOPE = {"id", "object", "created", "model", "choices", "usage", "obfuscation", "p"}
+_CHOICE = {"index", "delta", "message", "text", "finish_reason", "logprobs", "token_ids"}
+_ABSENT = Raw()
+
+
+# A field typed None sends the frame to the general path when it holds anything else.
+class _Function(Struct, gc=False, forbid_unknown_fields=True):
+    arguments: str
+    name: Literal[""] | None = None
+
+
+class _Call(Struct, gc=False, forbid_unknown_fields=True):
+    index: int
+    function: _Function
+    id: Literal[""] | None = None
+    type: Literal["function", ""] | None = None
+
+
+class _Delta(Struct, gc=False, forbid_unknown_fields=True):
+    content: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[_Call] | None = None
+    role: Raw = _ABSENT
+    refusal: Literal[""] | None = None
+    function_call: None = None
+    reasoning_details: tuple[()] | None = None
+    channel: Raw = _ABSENT
+    token_id: Raw = _ABSENT
+
+
+class _Choice(Struct, gc=False):
+    delta: _Delta
+    index: Literal[0] = 0
+    finish_reason: Literal[""] | None = None
+    error: None = None
+
+
+class _Chunk(Struct, gc=False):
+    choices: tuple[_Choice]
+    usage: Skipped | None = None
+    error: None = None
+
+
+_decode_chunk = JsonDecoder(_Chunk).decode
+
+
+class ChatDecoder(Decoder):
+    protocol = "chat"
+    finishes: ClassVar[dict[str, Finish]] = {
+        **dict.fromkeys(("stop", "end", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
+        **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+        **dict.fromkeys(("tool_calls", "function_call", "tool_use"), "tool_calls"),
+        **dict.fromkeys(("content_filter", "sensitive"), "content_filter"),
+        "model_context_window_exceeded": "length",
+    }
+
+    def __init__(self, turn: Turn, secrets: Collection[str] = ()) -> None:
+        super().__init__(turn, secrets)
+        self._text: Lane | None = None
+        self._thinking: Lane | None = None
+        self._thought = False
+        self._calls = CallAssembler(self)
+        self._fields = VendorFields()
+        self._usage: Json | None = None
+        self._usage_frame = b""
+        self._native_finish = ""
+
+    @property
+    def undecided(self) -> bool:
+        return super().undecided or self._calls.waiting
+
+    def quick(self, data: bytes) -> ev.BlockDelta | None:
+        chunk = _decode_chunk(data)
+        delta = chunk.choices[0].delta
+        text, thought = delta.content, delta.reasoning_content or delta.reasoning
+        if delta.tool_calls:
+            call = delta.tool_calls[0]
+            if text or thought or len(delta.tool_calls) > 1:
+                return None
+            text = call.function.arguments
+            lane = self._calls.lane_at(call.index)
+        elif thought:
+            lane, text = (None if text else self._thinking), thought
+        else:
+            lane = None if self._thinking else self._text
+        if lane is None or not text or self.complete:
+            return None
+        if chunk.usage is not None:
+            self._usage_frame = data
+        lane.pieces.append(text)
+        return lane.delta(lane.index, text)  # type: ignore[misc]
+
+    def event(self, event: Json, name: bytes) -> None:
+        self.identify(event.get("id"), event.get("model"))
+        self._note_usage(event.get("usage") or (event.get("x_groq") or {}).get("usage"))
+        self.note_details(event, _ENVELOPE)
+        for choice in event.get("choices") or ():
+            if choice.get("index"):
+                self.working = True
+                self.mended |= self.complete  # Other choices must not wait for this one's end.
+            else:
+                self._choice(choice)
+        if event.get("error") or event.get("object") == "error":
+            raise self.failure(event)
+        if count(event, "base_resp", "status_code"):
+            raise self.failure(event["base_resp"])
+
+    def whole(self, body: Any) -> None:
+        if type(body) is not dict or not (body.get("choices") or body.get("error")):
+            raise self.failure(body) if _is_error(body) else MalformedStream("no choices came")
+        self._calls.separate = True
+        self.event(body, b"")
+        self.finish()
+
+    def sentinel(self) -> None:
+        self.finish()
+
+    def _choice(self, choice: Json) -> None:
+        self._note_usage(choice.get("usage"))
+        self.note_details(choice, _CHOICE)
+        delta = choice.get("delta")
+        if delta is None and not self.lanes:
+            delta = choice.get("message")
+        before = len(self.out)
+        if delta:
+            self._delta(delta)
+        self.mended |= self.complete and len(self.out) > before
+        if choice.get("error"):
+            raise self.failure(choice)
+        if reason := text_of(choice.get("finish_reason")):
+            self._finish_reason(reason, text_of(choice.get("native_finish_reason")).lower())
+
+    def _finish_reason(self, reason: str, native: str) -> None:
+        if native == "malformed_function_call":
+            raise MalformedStream("the model wrote a malformed function call")
+        if reason in _FAILURES or native in _FAILURES:
+            code = reason if reason in _FAILURES else native
+            raise self.failure({"message": f"generation failed ({code})", "code": code})
+        # Some servers follow the real reason with a plain "stop" on their usage chunk.
+        if reason != "stop" or self.raw_finish is None:
+            self.raw_finish, self._native_finish = reason, native
+        self.complete = True
+
+    def finish_kind(self) -> Finish:
+        finish = super().finish_kind()
+        hidden_cut = finish == "stop" and self.finishes.get(self._native_finish) == "length"
+        return "length" if hidden_cut else finish
+
+    def _delta(self, delta: Json) -> None:
+        channel = next((field for field in REASONING_FIELDS if delta.get(field)), "")
+        if channel:
+            self._think(delta[channel], channel)
+        if details := delta.get("reasoning_details"):
+            text = self._fields.add_details(self.keep(details))
+            if not channel and (text or not self._thought):
+                self._think(text, "reasoning_details")
+        content = delta.get("content")
+        for part in content if type(content) is list else ():
+            self._part(part)
+        if type(content) is not list:
+            self._say(content)
+        if refusal := delta.get("refusal"):
+            self.details["refusal"] = True
+            self._say(refusal)
+        for call in delta.get("tool_calls") or ():
+            self._calls.add(call)
+        if function := delta.get("function_call"):
+            self._calls.add_legacy(function)
+        if extras := self._fields.extras_in(delta):
+            self._fields.add(self.keep(extras))
+            self.working = True
+
+    def _part(self, part: Json) -> None:
+        if part.get("type") == "thinking":
+            inner = part.get("thinking") or ""
+            text = inner if type(inner) is str else "".join(p.get("text", "") for p in inner)
+            self._think(text, "content")
+        elif part.get("type") == "text":
+            self._say(part.get("text"))
+        else:
+            self.details.setdefault("content", []).append(self.keep(part))
+
+    def _think(self, text: Any, channel: str) -> None:
+        self._thought = True
+        self._thinking = self._thinking or self.open_thinking(channel=channel)
+        self.write(self._thinking, text)
+
+    def _say(self, text: Any) -> None:
+        if text_of(text):
+            if self._thinking:
+                self.close(self._thinking)
+            self._text = self._text or self.open_text()
+            self.write(self._text, text)
+
+    def end_prose(self) -> None:
+        for lane in (self._thinking, self._text):
+            if lane is not None:
+                self.close(lane)
+
+    def settle(self) -> None:
+        self._calls.start_waiting()
+
+    def close(self, lane: Lane) -> None:
+        if lane is self._text:
+            self._text = None
+        elif lane is self._thinking:
+            self._thinking = None
+        else:
+            return self._calls.close(lane)
+        return self.end_text(lane)
+
+    def message_wire(self) -> Wire | None:
+        return self.wire(self._fields.merged())
+
+    def _note_usage(self, usage: Any) -> None:
+        if usage:
+            self._usage, self._usage_frame = usage, b""
+
+    def usage(self) -> Usage | None:
+        usage = loads(self._usage_frame)["usage"] if self._usage_frame else self._usage
+        if not usage:
+            return None
+        cached = count(usage, "prompt_tokens_details", "cached_tokens")
+        reasoning = count(usage, "completion_tokens_details", "reasoning_tokens")
+        return Usage(
+            count(usage, "prompt_tokens"),
+            count(usage, "completion_tokens"),
+            count(usage, "prompt_cache_hit_tokens") or count(usage, "cached_tokens") or cached,
+            count(usage, "prompt_tokens_details", "cache_write_tokens"),
+            count(usage, "reasoning_tokens") or reasoning,
+        )
+
+
+def _is_error(body: Any) -> bool:
+    return type(body) is list or any(key in body for key in ("message", "detail", "base_resp"))

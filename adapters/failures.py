@@ -1,0 +1,148 @@
+"""Makes a typed error of whatever a provider says went wrong."""
+
+import re
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from tailrace.pipeline.errors import AuthError, Fault, ProviderError
+from tailrace.pipeline.jsontext import dumps, loads
+
+_MESSAGE_CHARS = 2000
+_SEARCHED_CHARS = 20_000
+
+# Patterns are compiled on first use, by re's own cache: most processes never see a failure.
+_QUOTA = (
+    r"insufficient_quota|billing_error|credit balance is too low|insufficient[ _]balance"
+    r"|exceeded_current_quota|billing_hard_limit|\"code\":\"?1308\b|\"quotaid\":\"[^\"]*perday"
+)
+_RATE_LIMIT = r"rate[ _]?limit|too many requests|resource[ _]exhausted"
+_OVERFLOW = (
+    r"prompt (is )?too long|request_too_large|context_length_exceeded|exceeds the context window"
+    r"|input token count.{0,60}exceeds the maximum|maximum (context|prompt) length"
+    r"|reduce the length of the messages|exceeded model token limit|context window exceeds limit"
+    r"|range of input length|exceeds? the available context size|too_many_prompt_tokens"
+    r"|max(imum)? context length|input is too long|exceed context limit|maximum model length"
+    r"|exceed_context_size|longer than the model's context length"
+)
+_STALE_SIGNATURE = (
+    r"invalid .?signature.? in .?thinking|bound to a different conversation"
+    r"|invalid .?data.? in .?redacted_thinking|invalid_encrypted_content"
+    r"|encrypted content.{0,200}could not be (verified|decrypted)"
+    r"|(corrupted|invalid) thought.signature|thought.signature is (not valid|invalid)"
+    r"|thinking.{0,80}blocks.{0,60}cannot be modified|items are not persisted"
+    r"|item with id .?rs_\w+.? not found"
+)
+_THINKING_REQUIRED = r"expected .?thinking.? or .?redacted_thinking"
+_BAD_KEY = r"api_key_invalid|authentication_error|invalid_api_key|unauthenticated"
+_TRANSIENT = r"overloaded|api_error|server_error|unavailable|network_error|\"internal\"|timeout"
+
+
+def http_error(
+    status: int, headers: Mapping[str, str], content: bytes, secrets: Iterable[str] = ()
+) -> ProviderError:
+    try:
+        body = loads(content, 64)
+    except Exception:
+        body = content.decode(errors="replace")
+    if 300 <= status < 400:
+        body = "the endpoint redirects, and Tailrace does not follow; correct base_url"
+    return provider_error(body, secrets, status, headers)
+
+
+def provider_error(
+    body: Any,
+    secrets: Iterable[str] = (),
+    status: int | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> ProviderError:
+    """`status` is None for an error that came inside a 200 response."""
+    for secret in secrets:
+        body = _without(body, secret)
+    headers = headers or {}
+    detail = _innermost(body)
+    codes = [detail.get(key) for key in ("code", "type", "status", "status_code")]
+    said = status or next((c for c in codes if type(c) is int and 400 <= c < 600), None)
+    text = dumps(body)[:_SEARCHED_CHARS].decode(errors="replace").lower()
+    retry_after = _retry_after(headers, text)
+    fault = _fault(text, said, retry_after)
+    if said is None:
+        transient = fault == "rate_limit" or bool(
+            re.search(_TRANSIENT, dumps(codes).decode().lower()) or "overloaded" in text
+        )
+    else:
+        transient = said in (408, 409, 429) or said >= 500
+    transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), transient)
+    rejected = said == 401 or (said in (None, 400) and re.search(_BAD_KEY, text))
+    return (AuthError if rejected else ProviderError)(
+        _message(detail),
+        status=status,
+        code=next((str(code) for code in codes if isinstance(code, str) and code), None),
+        fault=fault,
+        transient=transient and fault in ("rate_limit", "other") and not rejected,
+        retry_after=retry_after,
+        body=body,
+    )
+
+
+def _without(body: Any, secret: str) -> Any:
+    """Providers echo rejected keys. Keys as short as "none" or "x" stand in for having none."""
+    if isinstance(body, dict):
+        return {key: _without(value, secret) for key, value in body.items()}
+    if isinstance(body, list):
+        return [_without(value, secret) for value in body]
+    return body.replace(secret, "[key]") if isinstance(body, str) and len(secret) > 5 else body
+
+
+def _innermost(body: Any) -> dict[str, Any]:
+    if isinstance(body, list) and body:
+        return _innermost(body[0])
+    if not isinstance(body, dict):
+        return {"message": body}
+    inner = body.get("error") or body.get("detail")
+    if isinstance(inner, str):
+        return {"message": inner, **body}
+    return _innermost(inner) if isinstance(inner, dict | list) else body
+
+
+def _message(detail: dict[str, Any]) -> str:
+    message = detail.get("message") or detail.get("msg") or detail.get("status_msg")
+    if not isinstance(message, str):
+        known = message or {key: value for key, value in detail.items() if value}
+        message = dumps(known).decode() if known else "the provider gave no reason"
+    if message.lstrip().startswith("<"):
+        message = " ".join(re.sub(r"<[^<>]*>", " ", message[:_SEARCHED_CHARS]).split())
+    metadata = detail.get("metadata")
+    if isinstance(metadata, dict) and isinstance(metadata.get("raw"), str):
+        message += f" ({metadata['raw']})"
+    return message[:_MESSAGE_CHARS]
+
+
+def _fault(text: str, status: int | None, retry_after: float | None) -> Fault:
+    if re.search(_QUOTA, text) or (status == 402 and retry_after is None):
+        return "quota"
+    if status in (429, 402) or (status is None and re.search(_RATE_LIMIT, text)):
+        return "rate_limit"
+    if re.search(_OVERFLOW, text):
+        return "context_overflow"
+    if re.search(_STALE_SIGNATURE, text):
+        return "stale_signature"
+    if re.search(_THINKING_REQUIRED, text):
+        return "thinking_required"
+    return "other"
+
+
+def _retry_after(headers: Mapping[str, str], text: str) -> float | None:
+    number = r"\d{1,12}(?:\.\d+)?"
+    if re.fullmatch(number, milliseconds := headers.get("retry-after-ms", "")):
+        return float(milliseconds) / 1000
+    if re.fullmatch(number, stated := headers.get("retry-after", "")):
+        return float(stated)
+    if stated:
+        from email.utils import parsedate_to_datetime
+
+        with suppress(ValueError, OverflowError):
+            return max(parsedate_to_datetime(stated).timestamp() - time.time(), 0)
+    delay = re.search(rf'"retrydelay":"({number})s"', text)
+    return float(delay[1]) if delay else None

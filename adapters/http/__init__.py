@@ -1,0 +1,1 @@
+"""Sending a request and reading its bytes, over aiohttp or httpx."""

@@ -1,0 +1,1 @@
+"""Events, messages, errors, the stage contract and the driver. Knows no provider and no HTTP."""

@@ -1,0 +1,51 @@
+"""Reading a tool call's argument text. Nothing is ever completed by guessing."""
+
+from itertools import pairwise
+
+from tailrace.pipeline.jsontext import JsonScanner, loads
+from tailrace.pipeline.messages import Json
+
+
+def parse_arguments(text: str, max_depth: int | None = None) -> Json | None:
+    """The object that `text` spells, or None."""
+    try:
+        value = loads(text, max_depth, finite=True)
+    except ValueError:
+        return None
+    return value if type(value) is dict else None
+
+
+def untangle_arguments(pieces: list[str], max_depth: int | None = None) -> Json | None:
+    """The object meant by pieces that were double-encoded, restated or sent cumulatively."""
+    text = "".join(pieces).strip()
+    if text == "null":
+        return {}
+    if text.startswith('"'):
+        try:
+            inner = loads(text)
+        except ValueError:
+            return None
+        return parse_arguments(inner or "{}", max_depth)
+    *earlier, last = pieces
+    cumulative = all(longer.startswith(shorter) for shorter, longer in pairwise(pieces))
+    if earlier and (cumulative or _squeezed(last).startswith(_squeezed("".join(earlier)))):
+        return parse_arguments(last, max_depth)
+    return _repeated_object(text, max_depth)
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
+def _repeated_object(text: str, max_depth: int | None) -> Json | None:
+    """The one object in a run of objects that are each equal to it or empty."""
+    meant: Json | None = None
+    start = 0
+    while start < len(text):
+        end = JsonScanner().feed(text, start)
+        value = parse_arguments(text[start:end], max_depth) if end > 0 else None
+        if value is None or (meant and value and value != meant):
+            return None
+        meant = meant or value
+        start = end
+    return meant

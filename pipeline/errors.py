@@ -1,0 +1,98 @@
+"""Everything that Tailrace raises. No error's text holds a key."""
+
+from typing import Any, Literal
+
+from tailrace.pipeline.messages import Message
+
+Fault = Literal[
+    "rate_limit",
+    "quota",
+    "context_overflow",
+    "stale_signature",
+    "thinking_required",
+    "other",
+]
+
+
+class Error(Exception):
+    """The base of all errors. `partial` is the reply as far as the caller had seen it."""
+
+    partial: Message | None = None
+
+
+class InvalidRequest(Error, ValueError):
+    """What the caller gave cannot be used: an option, a history, a profile or a schema."""
+
+
+class ProviderError(Error):
+    """The provider refused or failed the request. `status` is None if HTTP did not say so."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        code: str | None = None,
+        fault: Fault = "other",
+        transient: bool = False,
+        retry_after: float | None = None,
+        body: Any = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.status = status
+        self.code = code
+        self.fault = fault
+        self.transient = transient
+        self.retry_after = retry_after
+        self.body = body
+
+    def __str__(self) -> str:
+        return f"HTTP {self.status}: {self.message}" if self.status else self.message
+
+    @property
+    def rate_limited(self) -> bool:
+        return self.fault == "rate_limit"
+
+    @property
+    def quota_exhausted(self) -> bool:
+        return self.fault == "quota"
+
+    @property
+    def context_overflow(self) -> bool:
+        return self.fault == "context_overflow"
+
+
+class AuthError(ProviderError):
+    """There is no credential, or it was not accepted."""
+
+
+class ConnectionFailed(ProviderError):
+    """No response came: the host could not be reached, or hung up before answering."""
+
+
+class TruncatedStream(Error):
+    """The reply ended before its completion mark."""
+
+
+class MalformedStream(Error):
+    """The reply is corrupt, or claims tool calls and holds no complete one.
+
+    `raw_arguments` has the argument text of each broken call, to show to the model.
+    """
+
+    def __init__(self, message: str, raw_arguments: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.raw_arguments = raw_arguments
+
+
+class StreamTimeout(Error):
+    """A deadline in `Timeouts` passed."""
+
+
+class LimitExceeded(Error):
+    """The reply went past one of the `Limits`."""
+
+
+class InvalidAnswer(Error):
+    """No valid value or verdict came. The text never quotes the reply, which is in `partial`."""

@@ -1,0 +1,112 @@
+"""JSON as models and servers really write it."""
+
+import json
+import re
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from tailrace.pipeline.errors import LimitExceeded
+
+T = TypeVar("T")
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+_STRUCTURE = re.compile(r'["\\{}\[\]]')
+_STRING_STOP = re.compile(r'["\\]')
+
+
+def loads(data: bytes | str, max_depth: int | None = None, *, finite: bool = False) -> Any:
+    """Parse JSON. Raises ValueError if it is broken, and LimitExceeded if it is nested too deep.
+
+    Halves of surrogate pairs and raw newlines in strings are accepted. So are NaN and Infinity,
+    which servers put in logprobs, unless `finite` is set.
+    """
+    try:
+        try:
+            value = _decode(data)
+        except ValueError:
+            text = data if isinstance(data, str) else data.decode()
+            value = json.loads(text, strict=False, parse_constant=_refuse if finite else None)
+    except RecursionError:
+        raise LimitExceeded("JSON is nested too deeply (Limits.json_depth)") from None
+    if max_depth is not None and len(data) > 2 * max_depth:
+        _check_depth(value, max_depth)
+    return value
+
+
+def dumps(value: Any) -> bytes:
+    """Compact UTF-8 JSON. Half a surrogate pair is kept, as an escape."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":"), default=msgspec.to_builtins).encode()
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+def _check_depth(value: Any, max_depth: int) -> None:
+    level = [value]
+    for _ in range(max_depth + 1):
+        holders = [v.values() if type(v) is dict else v for v in level if type(v) in (dict, list)]
+        if not holders:
+            return
+        level = [child for holder in holders for child in holder]
+    raise LimitExceeded(f"JSON is nested deeper than {max_depth} (Limits.json_depth)")
+
+
+def without_lone_surrogates(value: T) -> T:
+    """Replace each half of a surrogate pair with U+FFFD. What has none is returned as it is."""
+    try:
+        _encode(value)
+    except UnicodeEncodeError:
+        return cast(T, _replace_surrogates(value))
+    return value
+
+
+def _replace_surrogates(value: Any) -> Any:
+    clean = without_lone_surrogates
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, dict):
+        return {clean(key): clean(item) for key, item in value.items()}
+    if isinstance(value, msgspec.Struct):
+        return type(value)(**clean(msgspec.structs.asdict(value)))
+    return type(value)(map(clean, value))
+
+
+class JsonScanner:
+    """Finds where an object or array ends, piece by piece, reading each character once."""
+
+    __slots__ = ("_escaped", "_in_string", "depth")
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self._in_string = False
+        self._escaped = False
+
+    def feed(self, text: str, start: int = 0) -> int:
+        """Return the offset just past the bracket that closes the value, or -1 if none does."""
+        position = start
+        while position < len(text):
+            if self._escaped:
+                self._escaped = False
+                position += 1
+            match = (_STRING_STOP if self._in_string else _STRUCTURE).search(text, position)
+            if match is None:
+                break
+            position = match.end()
+            char = match[0]
+            if char == '"':
+                self._in_string = not self._in_string
+            elif char == "\\":
+                self._escaped = self._in_string
+            elif char in "{[":
+                self.depth += 1
+            else:
+                self.depth -= 1
+                if self.depth <= 0:
+                    return position
+        return -1

@@ -1,0 +1,65 @@
+"""What Tailrace tells the caller about its own doings."""
+
+from typing import Literal, get_args
+
+from tailrace.pipeline.messages import Value
+
+# Each of these can be switched off by name, with `disable=`.
+RepairKind = Literal[
+    "think_tag_split",
+    "call_deltas_mended",
+    "call_arguments_mended",
+    "call_recovered",
+    "finish_corrected",
+    "content_sanitized",
+    "think_tag_rejoined",
+    "call_unanswered",
+    "result_orphaned",
+    "result_moved",
+    "result_duplicated",
+    "result_media_moved",
+    "call_id_rewritten",
+    "stored_call_mended",
+    "empty_content",
+    "lone_surrogate",
+    "system_moved",
+    "developer_role",
+    "role_order",
+    "reasoning_dropped",
+    "reasoning_supplied",
+    "reasoning_restored",
+    "block_dropped",
+    "wire_form",
+    "stale_signature",
+    "parameter_refused",
+    "thinking_clamped",
+    "parameter_adjusted",
+    "answer_extracted",
+]
+StatusKind = Literal[
+    "call_incomplete",
+    "content_observed",
+    "reasoning_missing",
+    "retrying",
+    "asking_again",
+    "verdict_defaulted",
+    "auth_refreshed",
+    "auth_waiting",
+    "auth_resumed",
+    "auth_gave_up",
+    "auth_stopped",
+    "custom",
+]
+NoticeKind = RepairKind | StatusKind
+REPAIR_KINDS: frozenset[str] = frozenset(get_args(RepairKind))
+
+
+class Notice(Value, frozen=True):
+    """A repair or a change of state. `text` is logged, so it holds no prompt, output or key."""
+
+    kind: NoticeKind
+    text: str
+
+    @property
+    def is_repair(self) -> bool:
+        return self.kind in REPAIR_KINDS

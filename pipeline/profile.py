@@ -1,0 +1,99 @@
+"""What one model on one endpoint needs. The defaults are safe for a server nobody has measured."""
+
+from typing import Literal
+
+from tailrace.pipeline.messages import Message, Origin, Value
+from tailrace.pipeline.request import ThinkingLevel
+
+When = Literal["always", "without_thinking", "never"]
+ThinkingStyle = Literal[
+    "none", "effort", "effort_object", "switch", "flag", "template", "adaptive", "budget", "level"
+]
+
+
+class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Each field names a behaviour; docs/profiles.md describes them."""
+
+    # Replies
+    think_tags: tuple[tuple[str, str], ...] = (("<think>", "</think>"),)
+    opens_think_tag: bool = False
+    recover_calls: bool = True
+    bare_json_calls: bool = False
+
+    # Thinking and sampling
+    thinking_style: ThinkingStyle = "template"
+    thinking_levels: tuple[ThinkingLevel, ...] = ("off", "low", "medium", "high")
+    off_becomes: ThinkingLevel = "minimal"
+    thinking_off: str = ""
+    thinking_summary: bool = False
+    thinking_keeps_history: bool = False
+    thinks_by_default: bool = False
+    thinks_with_tools: bool = True
+    max_thinking_budget: int = 32_768
+    sampling: When = "always"
+    temperature_with_top_p: bool = True
+    forced_tools: When = "always"
+    max_tokens_field: str = "max_tokens"
+    max_output_tokens: int | None = None
+    budget_within_max_tokens: bool = False
+
+    # Structured output
+    structured: Literal["schema", "json", "tool", "prompt"] = "schema"
+    schema_dialect: Literal["plain", "strict", "closed", "subset"] = "plain"
+
+    # Roles
+    developer_role: bool = False
+    system_messages: Literal["anywhere", "after_user", "leading", "single", "none"] = "anywhere"
+    alternating_roles: bool = False
+    user_after_result: bool = True
+    user_turn: Literal["optional", "before_calls", "required"] = "optional"
+    prefill: bool = True
+    joins_turns: bool = False
+
+    # Content
+    empty_content: bool = True
+    blank_text: bool = True
+    media_in_results: bool = False
+
+    # Calls
+    call_id_pattern: str = ".+"
+    call_ids: Literal["optional", "unique_in_turn", "unique"] = "unique_in_turn"
+    adjacent_results: bool = True
+    split_results: bool = True
+    text_after_results: bool = True
+    broken_arguments: bool = False
+    call_signature_placeholder: str = ""
+    checks_item_ids: bool = False
+
+    # Reasoning that is sent back
+    signer: str = ""
+    unsigned_thinking: bool = True
+    trailing_thinking: bool = True
+    thinking_parts: bool = False
+    needs_reasoning: bool = False
+    reasoning_filler: str | None = None
+    refused_fields: tuple[str, ...] = ()
+
+
+class Target(Value, frozen=True):
+    """Where a request is going. `endpoint` is a host, with its port if it has one."""
+
+    protocol: str = ""
+    endpoint: str = ""
+    model: str = ""
+    profile: Profile = Profile()
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.protocol, self.endpoint, self.model, self.profile.signer)
+
+    def wrote(self, message: Message) -> bool:
+        """Whether the message's signatures are valid here. With no recorded origin, they may be."""
+        origin = message.origin
+        if origin is None:
+            return True
+        if origin.protocol != self.protocol:
+            return False
+        if origin.signer:
+            return origin.signer == self.profile.signer
+        return origin.model == self.model and origin.endpoint in ("", self.endpoint)

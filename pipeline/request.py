@@ -1,0 +1,62 @@
+"""A request, as stages see it."""
+
+from typing import Literal, get_args
+
+from tailrace.pipeline.messages import Json, Message, Value
+
+ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+THINKING_LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
+
+
+class Tool(Value, frozen=True):
+    """A function that the model may call. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str = ""
+    parameters: Json | None = None
+    strict: bool | None = None
+
+
+class ToolChoice(Value, frozen=True):
+    """Whether the model must, may or may not call a tool. `names`, if any, narrows which."""
+
+    mode: Literal["auto", "none", "required"] = "auto"
+    names: tuple[str, ...] = ()
+
+
+class OutputFormat(Value, frozen=True):
+    """Asks for JSON that fits `schema`, which is sent as it stands; None asks for any JSON."""
+
+    schema: Json | None
+    name: str = "answer"
+    strict: bool = True
+
+
+class Request(Value, frozen=True):
+    """What is asked of a model. The system prompt is the first of the messages.
+
+    `native_tools` and `extra` are in the protocol's own form: tools that the provider runs, and
+    fields merged into the body. `continues` says that the server holds earlier turns.
+    """
+
+    messages: tuple[Message, ...] = ()
+    tools: tuple[Tool, ...] = ()
+    native_tools: tuple[Json, ...] = ()
+    tool_choice: ToolChoice | None = None
+    thinking: ThinkingLevel | None = None
+    thinking_budget: int | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    stop: tuple[str, ...] = ()
+    output: OutputFormat | None = None
+    extra: Json | None = None
+    continues: bool = False
+
+    @property
+    def callable_tools(self) -> dict[str, Tool]:
+        """The declared tools that `tool_choice` allows, by name."""
+        choice = self.tool_choice or ToolChoice()
+        if choice.mode == "none":
+            return {}
+        return {t.name: t for t in self.tools if not choice.names or t.name in choice.names}
