@@ -46,6 +46,7 @@ class Decoder(ABC):
 
     protocol: ClassVar[str]
     finishes: ClassVar[dict[str, Finish]]
+    usage_key: ClassVar[str] = "usage"
 
     def __init__(self, turn: Turn, secrets: Collection[str] = ()) -> None:
         self.turn = turn
@@ -59,6 +60,9 @@ class Decoder(ABC):
         self.model: str | None = None
         self.details: Json = {}
         self.raw_finish: str | None = None
+        self._usage: Any = None
+        #: The last quickly read frame that had usage, which is parsed only if it stays the last.
+        self.usage_frame = b""
         #: The completion mark has come, though more frames may follow it.
         self.complete = False
         self.done = False
@@ -66,6 +70,8 @@ class Decoder(ABC):
         self.working = False
         #: The frames cannot be passed on as they are, because they needed mending.
         self.mended = False
+        #: Some frame has had data, so the body is an event stream.
+        self.recognised = False
         self.size = 0
         self._count = 0
         self._call_ids: set[str] = set()
@@ -86,7 +92,7 @@ class Decoder(ABC):
         """Read a reply that came as one JSON body."""
 
     @abstractmethod
-    def usage(self) -> Usage | None: ...
+    def read_usage(self, usage: Json) -> Usage: ...
 
     @abstractmethod
     def close(self, lane: Lane) -> None:
@@ -135,6 +141,7 @@ class Decoder(ABC):
 
     def _read_frame(self, frame: bytes) -> None:
         name, data = parse_frame(frame)
+        self.recognised |= bool(data)
         if data == b"[DONE]":
             self.sentinel()
         elif data:
@@ -168,6 +175,17 @@ class Decoder(ABC):
         """Count a value that stays in memory towards the message's size."""
         self.charge(len(dumps(value)) + _DELTA_OVERHEAD)
         return value
+
+    @property
+    def raw_usage(self) -> Json:
+        return (loads(self.usage_frame)[self.usage_key] if self.usage_frame else self._usage) or {}
+
+    def note_usage(self, usage: Any) -> None:
+        if usage:
+            self._usage, self.usage_frame = usage, b""
+
+    def usage(self) -> Usage | None:
+        return self.read_usage(usage) if (usage := self.raw_usage) else None
 
     def identify(self, reply_id: Any, model: Any) -> None:
         first = self.model is None

@@ -72,7 +72,7 @@ def provider_error(
             re.search(_TRANSIENT, dumps(codes).decode().lower()) or "overloaded" in text
         )
     else:
-        transient = said in (408, 409, 429) or said >= 500
+        transient = said in (408, 429) or said >= 500
     transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), transient)
     rejected = said == 401 or (said in (None, 400) and re.search(_BAD_KEY, text))
     return (AuthError if rejected else ProviderError)(

@@ -1,62 +1,66 @@
 """A response body's bytes in, the stages' events out. No I/O."""
 
-from collections.abc import Callable
 from time import monotonic
+from typing import Any
 
 from tailrace.adapters.decoder import SHAPE_ERRORS, Decoder
 from tailrace.adapters.sse import Framer, looks_like_sse
 from tailrace.pipeline.chain import Chain
-from tailrace.pipeline.errors import Error, MalformedStream, TruncatedStream
+from tailrace.pipeline.errors import Error, LimitExceeded, MalformedStream, TruncatedStream
 from tailrace.pipeline.events import Event, has_content
 from tailrace.pipeline.jsontext import JsonScanner, loads
 from tailrace.pipeline.watch import Watch
 
-#: Told each frame, or None at the end of input, and the events decoded from it.
-Tap = Callable[[bytes | None, list[Event]], None]
-
 
 class Reader:
-    """Once `over`, the last event was `Done`, or `error` is what should be raised."""
+    """Once `over`, the last event was `Done`, or `error` is what should be raised.
 
-    def __init__(
-        self, decoder: Decoder, chain: Chain, watch: Watch, tap: Tap | None = None
-    ) -> None:
+    After each call, `decoder.out` holds the events as they were before the stages.
+    """
+
+    def __init__(self, decoder: Decoder, chain: Chain, watch: Watch) -> None:
         self.decoder = decoder
         self.framer = Framer(decoder.limits.event_bytes)
         self.watch = watch
         self.over = False
         self.error: Error | None = None
+        #: The parsed body, if it came as one piece of JSON.
+        self.whole: Any = None
         self._chain = chain
-        self._tap = tap
 
     def feed(self, chunk: bytes) -> list[Event]:
         """Empty bytes are the end of input."""
         if not chunk:
             return self.end()
-        decoder, watch = self.decoder, self.watch
-        watch.bytes_at = now = monotonic()
-        decoder.out = events = []
         try:
             frames = self.framer.feed(chunk)
-            if self._tap is not None:
-                only_deltas = self._feed_singly(frames, self._tap)
-            else:
-                only_deltas = decoder.feed(frames)
+        except LimitExceeded as error:
+            return self.end(error)
+        return self.feed_frames(frames)
+
+    def feed_frames(self, frames: list[bytes]) -> list[Event]:
+        decoder, watch, chain = self.decoder, self.watch, self._chain
+        watch.bytes_at = monotonic()
+        decoder.out = []
+        events = decoder.out
+        try:
+            only_deltas = decoder.feed(frames)
         except (Error, *SHAPE_ERRORS) as error:
             return self._fail(error)
-        if not (only_deltas and watch.answering):
+        if not (only_deltas and events and watch.answering):
             return self._push(events)
-        if events:
-            watch.event_at = now
-        events = self._chain.feed_deltas(events)
-        if self._chain.over:
-            self.over, self.error = True, self._chain.error
+        watch.event_at = watch.bytes_at
+        events = chain.feed_deltas(events)
+        if chain.over:
+            self.over, self.error = True, chain.error
         return events
 
     def end(self, cause: Error | None = None) -> list[Event]:
-        """The input is over: at its end, or because of `cause`."""
+        """The input is over. `cause` is raised unless the reply had been completed before it."""
         decoder = self.decoder
-        decoder.out = events = []
+        decoder.out = []
+        if isinstance(cause, LimitExceeded | MalformedStream):
+            return self._fail(cause)
         try:
             self._read_rest()
             if not decoder.done:
@@ -65,20 +69,7 @@ class Reader:
             return self._fail(cause or error)
         except (Error, *SHAPE_ERRORS) as error:
             return self._fail(error)
-        if self._tap is not None:
-            self._tap(None, events)
-        return self._push(events)
-
-    def _feed_singly(self, frames: list[bytes], tap: Tap) -> bool:
-        decoder, events = self.decoder, self.decoder.out
-        only_deltas = True
-        for frame in frames:
-            start = len(events)
-            only_deltas &= decoder.feed([frame])
-            tap(frame, events[start:])
-            if decoder.done:
-                break
-        return only_deltas
+        return self._push(decoder.out)
 
     def _read_rest(self) -> None:
         """An unfinished event is discarded, but bare JSON is a whole reply or an error."""
@@ -92,8 +83,9 @@ class Reader:
                 raise MalformedStream("the reply holds broken JSON") from None
             if not self.framer.is_json:
                 raise self.decoder.failure(body)
+            self.whole = body
             self.decoder.whole(body)
-        elif not self.watch.answering and not looks_like_sse(rest[:8]):
+        elif not looks_like_sse(self.framer.opening) and not self.decoder.recognised:
             raise MalformedStream("the reply is neither an event stream nor JSON")
 
     def _fail(self, error: Exception) -> list[Event]:
@@ -110,8 +102,8 @@ class Reader:
             decoder.turn.first_token_at = watch.bytes_at
         if events or decoder.working:
             watch.event_at, decoder.working = watch.bytes_at, False
-        events = chain.feed(events, error)
+        events = chain.feed(events, error) if events or error else []
         if decoder.done and not chain.over:
-            events += chain.feed([], TruncatedStream("a stage dropped the Done event"))
+            events = events + chain.feed([], TruncatedStream("a stage dropped the Done event"))
         self.over, self.error = chain.over, chain.error
         return events

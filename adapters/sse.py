@@ -13,13 +13,14 @@ class Framer:
     A body that opens like JSON is not SSE, and is gathered whole in `rest`.
     """
 
-    __slots__ = ("_after_cr", "_limit", "_unusual", "crlf", "is_json", "rest")
+    __slots__ = ("_after_cr", "_limit", "_unusual", "crlf", "is_json", "opening", "rest")
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._after_cr = False
         self._unusual = True
         self.is_json: bool | None = None
+        self.opening = b""
         self.crlf = False
         #: The bytes after the last whole frame.
         self.rest = bytearray()
@@ -48,6 +49,7 @@ class Framer:
     def _normalise(self, chunk: bytes) -> bytes:
         if self.is_json is None:
             chunk = self._open(chunk)
+        self.opening += chunk[: 8 - len(self.opening)]
         if self.is_json:
             self.rest += chunk
             self._check(len(self.rest))
@@ -55,7 +57,7 @@ class Framer:
         if self._after_cr and chunk[:1] == b"\n":
             chunk = chunk[1:]
         self._after_cr = chunk[-1:] == b"\r"
-        self._unusual = self._after_cr or self.is_json is None
+        self._unusual = self._after_cr or len(self.opening) < 8
         if 13 not in chunk:
             return chunk
         self.crlf = True

@@ -12,12 +12,12 @@ from tailrace.pipeline.events import (
     Done,
     Event,
     OpaqueEnd,
+    OpaqueStart,
     TextEnd,
     ThinkingEnd,
     ThinkingStart,
     ToolCallEnd,
     ToolCallStart,
-    OpaqueStart,
 )
 from tailrace.pipeline.messages import (
     Block,

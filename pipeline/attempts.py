@@ -22,11 +22,15 @@ async def attempt_until_done(
             try:
                 for policy in policies:
                     await policy.before()
-                return await attempt()
+                result = await attempt()
             except Error as error:
                 for policy in policies:
                     if await policy.retry(error):
                         break
                 else:
                     raise
+            else:
+                for policy in policies:
+                    policy.opened()
+                return result
     raise turn.overdue()

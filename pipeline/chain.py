@@ -36,9 +36,11 @@ class Chain:
             try:
                 for event in events:
                     if type(event) is Done:
+                        processor.ending = event.finish
                         out += processor.finish()
                     out += push(event)
                 if error is not None:
+                    processor.ending = "error"
                     out += processor.finish()
             except Error as raised:
                 error = raised

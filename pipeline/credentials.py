@@ -1,6 +1,11 @@
-"""What the auth pump hands to the request."""
+"""The contract between the auth pump and a source of credentials."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Hashable
 
 from msgspec import Struct
+
+from tailrace.pipeline.errors import AuthError
 
 
 class Token(Struct, frozen=True):
@@ -17,3 +22,32 @@ class Token(Struct, frozen=True):
 
     def __repr__(self) -> str:
         return f"Token(expires_at={self.expires_at!r})"
+
+
+class LoginRequired(AuthError):
+    """Raised by a source whose credential is dead, but could be renewed while the turn waits."""
+
+
+class CredentialSource(ABC):
+    #: What a person should do to renew the credential. It is logged.
+    login_hint = "renew the credential"
+
+    @property
+    def attended(self) -> bool:
+        """Whether a person could log in again. If not, a turn waits only a minute by default."""
+        return False
+
+    def key(self) -> Hashable:
+        """Sources with equal keys share one cached token. Called for every attempt."""
+        return self
+
+    def fingerprint(self) -> Hashable:
+        """Changes when the credential is replaced. Called for every attempt, so keep it cheap."""
+        return None
+
+    @abstractmethod
+    def mint(self) -> Token | Awaitable[Token]:
+        """Get a new token. It is called in a worker thread, so it may block.
+
+        Raise `LoginRequired` to wait, a transient `ProviderError` to retry, or `AuthError` to stop.
+        """

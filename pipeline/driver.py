@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 from typing import cast
 
 from tailrace.pipeline.chain import Chain
-from tailrace.pipeline.errors import Error, TruncatedStream
+from tailrace.pipeline.errors import Error, InvalidRequest, TruncatedStream
 from tailrace.pipeline.events import Event
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import AnyStage, AsyncStage, Policy, Processor, Stage
@@ -28,6 +28,9 @@ class Driver:
                 run.append(stage)
             elif isinstance(stage, type) and issubclass(stage, Processor):
                 run.append(stage)
+            elif not callable(stage) or (isinstance(stage, type) and issubclass(stage, Stage)):
+                kinds = "a Stage instance, a Processor class or an async generator function"
+                raise InvalidRequest(f"a stage must be {kinds}, not {stage!r}")
             else:
                 run = []
                 self._hops.append((cast(AsyncStage, stage), run))
@@ -47,10 +50,14 @@ class Driver:
         """The processors that stand before the first async stage."""
         return _chain(self._fused, turn)
 
-    async def hops(self, events: AsyncIterable[Event], turn: Turn) -> AsyncGenerator[Event]:
+    async def hops(
+        self, events: AsyncIterable[Event], turn: Turn, first: Chain | None = None
+    ) -> AsyncGenerator[Event]:
         """The rest of the stages. Closing the result closes each of them, and `events`."""
         async with AsyncExitStack() as stack:
             source = _closing(events, stack)
+            if first is not None:
+                source = _closing(pump(source, first), stack)
             for stage, run in self._hops:
                 source = _closing(pump(_closing(stage(source), stack), _chain(run, turn)), stack)
             async for event in source:

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from tailrace.pipeline.events import Metadata
 from tailrace.pipeline.messages import Message
 
 Fault = Literal[
@@ -18,6 +19,8 @@ class Error(Exception):
     """The base of all errors. `partial` is the reply as far as the caller had seen it."""
 
     partial: Message | None = None
+    #: What the failed attempt had said of itself, such as its model and usage.
+    preamble: tuple[Metadata, ...] = ()
 
 
 class InvalidRequest(Error, ValueError):
@@ -70,6 +73,8 @@ class AuthError(ProviderError):
 class ConnectionFailed(ProviderError):
     """No response came: the host could not be reached, or hung up before answering."""
 
+    hung_up = False
+
 
 class TruncatedStream(Error):
     """The reply ended before its completion mark."""
@@ -78,12 +83,13 @@ class TruncatedStream(Error):
 class MalformedStream(Error):
     """The reply is corrupt, or claims tool calls and holds no complete one.
 
-    `raw_arguments` has the argument text of each broken call, to show to the model.
+    When it `is_about_calls`, `raw_arguments` has the text of each broken one, to show to the model.
     """
 
-    def __init__(self, message: str, raw_arguments: tuple[str, ...] = ()) -> None:
+    def __init__(self, message: str, raw_arguments: tuple[str, ...] | None = None) -> None:
         super().__init__(message)
-        self.raw_arguments = raw_arguments
+        self.raw_arguments = raw_arguments or ()
+        self.is_about_calls = raw_arguments is not None
 
 
 class StreamTimeout(Error):

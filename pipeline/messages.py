@@ -25,6 +25,10 @@ class Wire(Value, frozen=True):
     protocol: str
     data: Json
 
+    def unlinked(self) -> "Wire":
+        """Without the id by which the provider would look for this block's reasoning."""
+        return Wire(self.protocol, {key: value for key, value in self.data.items() if key != "id"})
+
 
 class Text(Value, frozen=True, tag="text"):
     text: str
@@ -83,7 +87,7 @@ class ToolCall(Value, frozen=True, tag="tool_call"):
 
     id: str
     name: str
-    arguments: Json = {}  # noqa: RUF012 - msgspec copies the default
+    arguments: Json = {}
     raw: str = ""
     complete: bool = True
     signature: str = ""
@@ -115,6 +119,20 @@ class Opaque(Value, frozen=True, tag="opaque"):
 
 
 Block = Text | Thinking | Image | File | ToolCall | ToolResult | Opaque
+
+_TYPE_NAMES = {
+    Text: "text",
+    Thinking: "reasoning",
+    Image: "image",
+    File: "file",
+    ToolCall: "tool_call",
+    ToolResult: "tool_result",
+}
+
+
+def type_name(block: Block) -> str:
+    """What the sanitizer's options call this block. An opaque one goes by the provider's name."""
+    return block.kind if isinstance(block, Opaque) else _TYPE_NAMES[type(block)]
 
 
 class Usage(Value, frozen=True):

@@ -35,7 +35,7 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     forced_tools: When = "always"
     max_tokens_field: str = "max_tokens"
     max_output_tokens: int | None = None
-    budget_within_max_tokens: bool = False
+    default_max_tokens: int | None = None
 
     # Structured output
     structured: Literal["schema", "json", "tool", "prompt"] = "schema"
@@ -52,7 +52,7 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     # Content
     empty_content: bool = True
-    blank_text: bool = True
+    blank_text: Literal["any", "whitespace", "none"] = "any"
     media_in_results: bool = False
 
     # Calls

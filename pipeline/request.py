@@ -23,6 +23,11 @@ class ToolChoice(Value, frozen=True):
     mode: Literal["auto", "none", "required"] = "auto"
     names: tuple[str, ...] = ()
 
+    @property
+    def forced_name(self) -> str:
+        """The one tool that must be called, if it comes to that."""
+        return self.names[0] if self.mode == "required" and len(self.names) == 1 else ""
+
 
 class OutputFormat(Value, frozen=True):
     """Asks for JSON that fits `schema`, which is sent as it stands; None asks for any JSON."""
@@ -52,6 +57,14 @@ class Request(Value, frozen=True):
     output: OutputFormat | None = None
     extra: Json | None = None
     continues: bool = False
+
+    @property
+    def offered_tools(self) -> tuple[Tool, ...]:
+        """The tools to declare. Few servers can narrow a choice to several, so the list is cut."""
+        choice = self.tool_choice
+        if choice is None or not choice.names or choice.forced_name:
+            return self.tools
+        return tuple(tool for tool in self.tools if tool.name in choice.names)
 
     @property
     def callable_tools(self) -> dict[str, Tool]:

@@ -14,6 +14,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 
 from tailrace.pipeline.errors import Error
 from tailrace.pipeline.events import BlockDelta, Event
+from tailrace.pipeline.messages import Finish
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.turn import Turn
 
@@ -24,6 +25,8 @@ class Processor:
     #: Set while every delta would pass untouched, and the driver may skip this processor for
     #: deltas. It must still handle them in `push`, since they can come mixed with other events.
     idle = False
+    #: How the stream is ending, "error" included. The driver sets it before calling `finish`.
+    ending: Finish | None = None
 
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
@@ -65,6 +68,9 @@ class Policy:
     async def retry(self, error: Error) -> bool:
         """Return True, after any wait, to try again. False asks the next policy."""
         return False
+
+    def opened(self) -> None:
+        """An attempt got through, and its output is about to be shown."""
 
     def ended(self, error: Error | None) -> None:
         """The whole turn is over. Not called if it was cancelled or left early."""

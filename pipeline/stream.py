@@ -9,22 +9,28 @@ from tailrace.pipeline.accumulator import Accumulator
 from tailrace.pipeline.driver import Driver
 from tailrace.pipeline.errors import Error
 from tailrace.pipeline.events import Done, Event
-from tailrace.pipeline.messages import Message
+from tailrace.pipeline.messages import Block, Message
 from tailrace.pipeline.notices import Notice
 from tailrace.pipeline.stats import Stats, measure
 from tailrace.pipeline.turn import Turn
+
+
+class Reader(Protocol):
+    over: bool
+    error: Error | None
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        """The events in these bytes. Empty bytes are the end of input."""
 
 
 class Reply(Protocol):
     """An attempt that is being read. `first` holds the events that were read to open it."""
 
     first: list[Event]
-    over: bool
-    error: Error | None
     read: Callable[[], Awaitable[bytes]]
 
-    def feed(self, chunk: bytes) -> list[Event]:
-        """The events in these bytes. Empty bytes are the end of input."""
+    @property
+    def reader(self) -> Reader: ...
 
     def broke(self, cause: Exception) -> list[Event]:
         """The last events, after `read` raised."""
@@ -89,7 +95,7 @@ class Tally:
 
     def __init__(self, turn: Turn, ended: Ended | None = None) -> None:
         self._accumulator = Accumulator(turn.target.origin)
-        self._ended = ended
+        self.ended = ended
         self._message: Message | None = None
         #: Events not yet folded. The last of them may still be waiting in `undelivered`.
         self.events: list[Event] = []
@@ -104,6 +110,10 @@ class Tally:
             del self.events[:delivered]
             self._message = None
 
+    def block(self, index: int) -> Block:
+        self.fold()
+        return self._accumulator.block(index)
+
     @property
     def message(self) -> Message:
         self.fold()
@@ -115,8 +125,8 @@ class Tally:
             self._accumulator.fail()
             self._message = None
             error.partial = self.message
-        if self._ended is not None:
-            self._ended(self.message, error)
+        if self.ended is not None:
+            self.ended(self.message, error)
 
 
 Events = Callable[[Tally], AsyncGenerator[Event]]
@@ -130,9 +140,13 @@ def from_reply(open_reply: Callable[[], Awaitable[Reply]]) -> Events:
         try:
             reply = await open_reply()
         except Error as error:
+            for metadata in error.preamble:
+                tally.events.append(metadata)
+                yield metadata
             tally.end(error)
             raise
-        read, feed, unfolded = reply.read, reply.feed, tally.events
+        reader, unfolded = reply.reader, tally.events
+        read, feed = reply.read, reader.feed
         batch = reply.first
         try:
             while True:
@@ -141,7 +155,7 @@ def from_reply(open_reply: Callable[[], Awaitable[Reply]]) -> Events:
                     tally.undelivered = undelivered = iter(batch)
                     for event in undelivered:
                         yield event
-                if reply.over:
+                if reader.over:
                     break
                 if len(unfolded) > _FOLD_AFTER:
                     tally.fold()
@@ -153,11 +167,11 @@ def from_reply(open_reply: Callable[[], Awaitable[Reply]]) -> Events:
                     batch = feed(chunk)
         finally:
             await reply.aclose()
-            if reply.over and reply.error is None and not length_hint(tally.undelivered):
+            if reader.over and reader.error is None and not length_hint(tally.undelivered):
                 tally.end(None)  # Also when the caller stopped at Done.
-        if reply.error is not None:
-            tally.end(reply.error)
-            raise reply.error
+        if reader.error is not None:
+            tally.end(reader.error)
+            raise reader.error
 
     return events
 

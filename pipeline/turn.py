@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from hashlib import blake2b
 from time import monotonic
 
-from tailrace.pipeline.credentials import Token
+from tailrace.pipeline.credentials import CredentialSource, Token
 from tailrace.pipeline.errors import StreamTimeout
 from tailrace.pipeline.host import Host
 from tailrace.pipeline.limits import Limits, Timeouts
@@ -45,15 +45,20 @@ class Turn:
         host: Host = _EVENT_LOOP,
     ) -> None:
         self.source = self.request = source
+        #: The messages as the caller numbers them, for error texts.
+        self.given = source.messages
         self.target = target
         self.profile = target.profile
         self.settings = settings
         self.host = host
         self.notices: list[Notice] = []
         self.attempts = 0
+        self.credentials: CredentialSource | None = None
         self.token: Token | None = None
         self.optional: Collection[str] = ()
         self.omitted: set[str] = set()
+        #: The answer will be checked here, so the provider need not be the one to enforce its form.
+        self.validates = False
         self.first_token_at: float | None = None
         self.ended_at: float | None = None
         self._reported: set[Notice] = set()

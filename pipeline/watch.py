@@ -33,6 +33,12 @@ class Watch:
         """How long a timer may sleep, given that the stall deadline could start at any moment."""
         return min(self.left(), self._turn.settings.timeouts.stall or inf)
 
+    def longest_wait(self) -> float:
+        """The most that any read could be allowed, for a client with one fixed timeout."""
+        timeouts = self._turn.settings.timeouts
+        events = max(timeouts.first_event or inf, timeouts.stall or inf)
+        return min(events, self._silence or inf, (self._turn.deadline or inf) - monotonic())
+
     def error(self) -> StreamTimeout:
         timeouts = self._turn.settings.timeouts
         events, silence, whole = self._deadlines()
@@ -51,3 +57,6 @@ class Watch:
         else:
             events = self.opened_at + (timeouts.first_event or inf)
         return events, self.bytes_at + (self._silence or inf), self._turn.deadline or inf
+
+    def turn_is_over(self) -> bool:
+        return (self._turn.deadline or inf) <= monotonic()

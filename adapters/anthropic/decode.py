@@ -60,7 +60,6 @@ class AnthropicDecoder(Decoder):
         super().__init__(turn, secrets)
         self._blocks: dict[int, Lane] = {}
         self._fragments: dict[int, dict[str, list[str]]] = {}
-        self._usage: Json = {}
 
     @property
     def undecided(self) -> bool:
@@ -109,8 +108,8 @@ class AnthropicDecoder(Decoder):
             self.close(self._blocks.pop(index))
 
     def _update(self, fields: Json) -> None:
-        usage = fields.get("usage") or {}
-        self._usage.update((key, value) for key, value in usage.items() if value is not None)
+        counts = {key: n for key, n in (fields.get("usage") or {}).items() if n is not None}
+        self.note_usage(self.raw_usage | counts)
         self.raw_finish = text_of(fields.get("stop_reason")) or self.raw_finish
         self.note_details(fields, _ENVELOPE)
 
@@ -176,10 +175,7 @@ class AnthropicDecoder(Decoder):
     def call_wire(self, lane: Lane) -> Wire | None:
         return self.wire(lane.data, "type", "id", "name", "input")
 
-    def usage(self) -> Usage | None:
-        usage = self._usage
-        if not usage:
-            return None
+    def read_usage(self, usage: Json) -> Usage:
         cached = count(usage, "cache_read_input_tokens")
         written = count(usage, "cache_creation_input_tokens")
         return Usage(

@@ -72,7 +72,10 @@ class CallAssembler:
         custom = bool(delta.get("custom"))
         function = delta.get("custom") or delta.get("function") or {}
         index, call_id = delta.get("index"), text_of(delta.get("id"))
-        name, arguments = text_of(function.get("name")), function.get("input" if custom else "arguments")
+        name, arguments = (
+            text_of(function.get("name")),
+            function.get("input" if custom else "arguments"),
+        )
         if arguments is not None and type(arguments) is not str:
             self._decoder.mend("a call's arguments came as an object")
             arguments = dumps(arguments).decode()

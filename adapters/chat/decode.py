@@ -7,11 +7,10 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder as JsonDecoder
 
 from tailrace.adapters.chat.calls import CallAssembler
-from tailrace.adapters.chat.fields import REASONING_FIELDS, VendorFields
+from tailrace.adapters.chat.fields import REASONING_FIELDS, VendorFields, thought_in
 from tailrace.adapters.decoder import Decoder, Lane, Skipped, count, text_of
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.errors import MalformedStream
-from tailrace.pipeline.jsontext import loads
 from tailrace.pipeline.messages import Finish, Json, Usage, Wire
 from tailrace.pipeline.turn import Turn
 
@@ -80,8 +79,6 @@ class ChatDecoder(Decoder):
         self._thought = False
         self._calls = CallAssembler(self)
         self._fields = VendorFields()
-        self._usage: Json | None = None
-        self._usage_frame = b""
         self._native_finish = ""
 
     @property
@@ -105,13 +102,13 @@ class ChatDecoder(Decoder):
         if lane is None or not text or self.complete:
             return None
         if chunk.usage is not None:
-            self._usage_frame = data
+            self.usage_frame = data
         lane.pieces.append(text)
         return lane.delta(lane.index, text)  # type: ignore[misc]
 
     def event(self, event: Json, name: bytes) -> None:
         self.identify(event.get("id"), event.get("model"))
-        self._note_usage(event.get("usage") or (event.get("x_groq") or {}).get("usage"))
+        self.note_usage(event.get("usage") or (event.get("x_groq") or {}).get("usage"))
         self.note_details(event, _ENVELOPE)
         for choice in event.get("choices") or ():
             if choice.get("index"):
@@ -135,7 +132,7 @@ class ChatDecoder(Decoder):
         self.finish()
 
     def _choice(self, choice: Json) -> None:
-        self._note_usage(choice.get("usage"))
+        self.note_usage(choice.get("usage"))
         self.note_details(choice, _CHOICE)
         delta = choice.get("delta")
         if delta is None and not self.lanes:
@@ -151,7 +148,7 @@ class ChatDecoder(Decoder):
 
     def _finish_reason(self, reason: str, native: str) -> None:
         if native == "malformed_function_call":
-            raise MalformedStream("the model wrote a malformed function call")
+            raise MalformedStream("the model wrote a malformed function call", ())
         if reason in _FAILURES or native in _FAILURES:
             code = reason if reason in _FAILURES else native
             raise self.failure({"message": f"generation failed ({code})", "code": code})
@@ -191,9 +188,7 @@ class ChatDecoder(Decoder):
 
     def _part(self, part: Json) -> None:
         if part.get("type") == "thinking":
-            inner = part.get("thinking") or ""
-            text = inner if type(inner) is str else "".join(p.get("text", "") for p in inner)
-            self._think(text, "content")
+            self._think(thought_in(part), "content")
         elif part.get("type") == "text":
             self._say(part.get("text"))
         else:
@@ -231,14 +226,7 @@ class ChatDecoder(Decoder):
     def message_wire(self) -> Wire | None:
         return self.wire(self._fields.merged())
 
-    def _note_usage(self, usage: Any) -> None:
-        if usage:
-            self._usage, self._usage_frame = usage, b""
-
-    def usage(self) -> Usage | None:
-        usage = loads(self._usage_frame)["usage"] if self._usage_frame else self._usage
-        if not usage:
-            return None
+    def read_usage(self, usage: Json) -> Usage:
         cached = count(usage, "prompt_tokens_details", "cached_tokens")
         reasoning = count(usage, "completion_tokens_details", "reasoning_tokens")
         return Usage(

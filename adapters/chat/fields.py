@@ -11,6 +11,12 @@ _NOT_CARRIED = MODELLED | {"role", "reasoning_details", "index", "channel", "tok
 _DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
+def thought_in(part: Json) -> str:
+    """The text of a thinking part, which Mistral nests in parts of its own."""
+    inner = part.get("thinking") or part.get("text")
+    return "".join(p.get("text", "") for p in inner) if type(inner) is list else text_of(inner)
+
+
 class VendorFields:
     """Gathers streamed fragments of unknown fields and of `reasoning_details`, and joins late."""
 

@@ -11,7 +11,7 @@ from tailrace.adapters.gemini.partial import PartialArguments
 from tailrace.adapters.gemini.parts import other_part
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.errors import MalformedStream
-from tailrace.pipeline.jsontext import dumps, loads
+from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Finish, Json, Usage
 from tailrace.pipeline.turn import Turn
 
@@ -47,6 +47,7 @@ _decode_chunk = JsonDecoder(_Chunk).decode
 
 class GeminiDecoder(Decoder):
     protocol = "gemini"
+    usage_key = "usageMetadata"
     finishes: ClassVar[dict[str, Finish]] = {
         "STOP": "stop",
         "MAX_TOKENS": "length",
@@ -59,8 +60,6 @@ class GeminiDecoder(Decoder):
         super().__init__(turn, secrets)
         self._prose: Lane | None = None
         self._call: tuple[Lane, PartialArguments] | None = None
-        self._usage: Json | None = None
-        self._usage_frame = b""
         self._blocked = False
 
     def quick(self, data: bytes) -> ev.BlockDelta | None:
@@ -71,15 +70,15 @@ class GeminiDecoder(Decoder):
         if lane is None or lane.delta is not delta or not text or self.complete:
             return None
         if chunk.usage_metadata is not None:
-            self._usage_frame = data
+            self.usage_frame = data
         lane.pieces.append(text)
         return delta(lane.index, text)
 
     def event(self, event: Json, name: bytes) -> None:
         if event.get("error"):
             raise self.failure(event)
-        if count(event, "usageMetadata", "totalTokenCount") is not None or not self.usage():
-            self._usage, self._usage_frame = event.get("usageMetadata"), b""
+        if count(event, "usageMetadata", "totalTokenCount") is not None or not self.raw_usage:
+            self.note_usage(event.get("usageMetadata"))
         self.identify(event.get("responseId"), event.get("modelVersion"))
         self.note_details(event, _ENVELOPE)
         for position, candidate in enumerate(event.get("candidates") or ()):
@@ -114,7 +113,9 @@ class GeminiDecoder(Decoder):
             raw = (text_of(said),) if said else ()
             raise MalformedStream(f"the model's output could not be used ({reason})", raw)
         if reason == "MISSING_THOUGHT_SIGNATURE":
-            raise self.failure({"message": said or "a thought signature is missing", "code": reason})
+            raise self.failure(
+                {"message": said or "a thought signature is missing", "code": reason}
+            )
         if reason and reason != "FINISH_REASON_UNSPECIFIED":
             self.raw_finish, self.complete = reason, True
 
@@ -139,7 +140,7 @@ class GeminiDecoder(Decoder):
         if signature or wire or (self._prose and self._prose.delta is not delta):
             self._end_prose()
         opener = self.open_thinking if part.get("thought") else self.open_text
-        lane = self._prose = self._prose or opener(wire and wire.data)
+        lane = self._prose = self._prose or opener(wire.data if wire else None)
         self.write(lane, part.get("text"))
         if signature or wire:
             lane.signature, self._prose = signature, None
@@ -190,10 +191,7 @@ class GeminiDecoder(Decoder):
         else:
             self._end_call(whole=self.finish_kind() == "stop")
 
-    def usage(self) -> Usage | None:
-        usage = loads(self._usage_frame)["usageMetadata"] if self._usage_frame else self._usage
-        if not usage:
-            return None
+    def read_usage(self, usage: Json) -> Usage:
         thoughts = count(usage, "thoughtsTokenCount")
         return Usage(
             total(count(usage, "promptTokenCount"), count(usage, "toolUsePromptTokenCount")),

@@ -23,7 +23,11 @@ _ITEM_TYPES = {
     "reasoning": "reasoning",
     "function_call_arguments": "function_call",
 }
-_EVENTS = {"message": ev.TextDelta, "reasoning": ev.ThinkingDelta, "function_call": ev.ToolCallDelta}
+_EVENTS = {
+    "message": ev.TextDelta,
+    "reasoning": ev.ThinkingDelta,
+    "function_call": ev.ToolCallDelta,
+}
 _DELTAS = {f"response.{name}.delta": _EVENTS[item] for name, item in _ITEM_TYPES.items()}
 _DETAILS = ("service_tier", "conversation", "incomplete_details", "moderation")
 
@@ -51,11 +55,14 @@ class ResponsesDecoder(Decoder):
         self._items: dict[int, Lane] = {}
         self._seen: set[int | str] = set()
         self._position = -1
-        self._usage: Json | None = None
 
     def quick(self, data: bytes) -> ev.BlockDelta | None:
         event = _decode_delta(data)
-        lane, text, delta = self._items.get(event.output_index), event.delta, _DELTAS.get(event.type)
+        lane, text, delta = (
+            self._items.get(event.output_index),
+            event.delta,
+            _DELTAS.get(event.type),
+        )
         if lane is None or delta is None or lane.delta is not delta or not text:
             return None
         lane.pieces.append(text)
@@ -150,7 +157,7 @@ class ResponsesDecoder(Decoder):
 
     def _conclude(self, response: Json) -> None:
         self.identify(response.get("id"), response.get("model"))
-        self._usage = response.get("usage")
+        self.note_usage(response.get("usage"))
         self.note_details({key: response.get(key) for key in _DETAILS}, ())
         status = text_of(response.get("status")) or "completed"
         if status == "failed" or response.get("error"):
@@ -165,10 +172,7 @@ class ResponsesDecoder(Decoder):
         self.raw_finish = text_of(reason) or status
         self.finish()
 
-    def usage(self) -> Usage | None:
-        usage = self._usage
-        if not usage:
-            return None
+    def read_usage(self, usage: Json) -> Usage:
         return Usage(
             count(usage, "input_tokens"),
             count(usage, "output_tokens"),

@@ -1,0 +1,134 @@
+"""Anthropic messages to and from typed ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tailrace.adapters.decoder import text_of
+from tailrace.adapters.dialect import (
+    Dialect,
+    Unsendable,
+    as_plain_text,
+    plain_text,
+    present,
+    stored_call,
+    without,
+)
+from tailrace.adapters.openai_common import CALL_PARTS, REASONING_PARTS
+from tailrace.pipeline.jsontext import dumps
+from tailrace.pipeline.messages import (
+    Block,
+    File,
+    Image,
+    Json,
+    Message,
+    Opaque,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Wire,
+)
+
+_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+
+
+def parse(item: Json) -> Message:
+    blocks = _parse_content(item.get("content"))
+    return Message(text_of(item["role"]), blocks, wire=Wire("anthropic", item))
+
+
+def _parse_content(content: Any) -> tuple[Block, ...]:
+    if type(content) is list:
+        return tuple(map(_parse_block, content))
+    if type(content) is str:
+        return (Text(content),) if content else ()
+    return () if content is None else (Text(dumps(content).decode()),)
+
+
+def _parse_block(block: Any) -> Block:
+    if type(block) is str:
+        return Text(block)
+    kind, wire = text_of(block.get("type")), Wire("anthropic", block)
+    if kind == "text":
+        return Text(text_of(block.get("text")), wire=wire)
+    if kind in CALL_PARTS:
+        call_id, name = str(block.get("id") or ""), text_of(block.get("name"))
+        return stored_call(call_id, name, block.get("input"), wire)
+    if kind == "tool_result":
+        call_id, content = str(block.get("tool_use_id") or ""), _parse_content(block.get("content"))
+        return ToolResult(call_id, content, bool(block.get("is_error")), wire=wire)
+    if kind in REASONING_PARTS:
+        text = text_of(block.get("thinking") or block.get("text"))
+        signature = text_of(block.get("signature") or block.get("data"))
+        return Thinking(text, signature, kind == "redacted_thinking", wire=wire)
+    if kind in ("image", "document"):
+        source = block.get("source") or {}
+        data = text_of(source.get("data")) if source.get("type") == "base64" else ""
+        media_type, url = text_of(source.get("media_type")), text_of(source.get("url"))
+        media = Image if kind == "image" else File
+        return media(data, media_type, url, text_of(block.get("title")), wire)
+    return Opaque(kind, wire)
+
+
+def write(message: Message, dialect: Dialect) -> Json:
+    role = "user" if message.role == "tool" else message.role
+    content = _write_content(message.blocks, "\n\n" if role == "system" else None, dialect)
+    item = {"role": role, "content": content}
+    return {**dialect.own(message.wire), **item} if message.wire else item
+
+
+def _write_content(blocks: Sequence[Block], separator: str | None, dialect: Dialect) -> Any:
+    text = plain_text(blocks, separator)
+    return [write_block(block, dialect) for block in blocks] if text is None else text
+
+
+def write_block(block: Block, dialect: Dialect) -> Json:
+    written: Json
+    own = dialect.own(block.wire)
+    if type(block) is Text:
+        written = {"type": "text", "text": block.text}
+    elif type(block) is ToolCall:
+        given = block.arguments if block.complete else block.raw
+        written = {"type": "tool_use", "id": block.id, "name": block.name, "input": given}
+    elif type(block) is ToolResult:
+        own = without(own, "content", *(("is_error",) if own.get("is_error") else ()))
+        written = {"type": "tool_result", "tool_use_id": block.call_id}
+        if block.blocks:
+            written["content"] = _write_content(block.blocks, None, dialect)
+        if block.is_error:
+            written["is_error"] = True
+    elif type(block) is Thinking and block.redacted:
+        written = {"type": "redacted_thinking", "data": block.signature}
+    elif type(block) is Thinking:
+        written = {"type": "thinking", "thinking": block.text, "signature": block.signature}
+    elif isinstance(block, Image | File) and not (own and _parse_block(own) == block):
+        written = _write_media(block)
+    else:
+        return dialect.verbatim(block)
+    return {**own, **written} if own else written
+
+
+def _write_media(media: Image | File) -> Json:
+    is_image = type(media) is Image
+    text = None if is_image else as_plain_text(media)
+    if text is not None:
+        source = {"type": "text", "media_type": "text/plain", "data": text}
+    elif media.data and media.media_type in (_IMAGE_TYPES if is_image else ("application/pdf",)):
+        source = {"type": "base64", "media_type": media.media_type, "data": media.data}
+    elif media.url.startswith(("https://", "http://")):
+        source = {"type": "url", "url": media.url}
+    else:
+        raise Unsendable(media)
+    if is_image:
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source, **present(title=media.name)}
+
+
+def without_trailing_space(item: Json) -> Json:
+    content = item.get("content")
+    if type(content) is str and content[-1:].isspace():
+        return {**item, "content": content.rstrip()}
+    if type(content) is list and content and content[-1].get("text", "")[-1:].isspace():
+        last = {**content[-1], "text": content[-1]["text"].rstrip()}
+        return {**item, "content": [*content[:-1], last] if last["text"] else content[:-1]}
+    return item

@@ -1,0 +1,118 @@
+"""Request bodies: those that Tailrace composes, and those that someone else built."""
+
+from typing import Any
+
+from msgspec.json import encode
+from msgspec.structs import replace
+
+from tailrace.adapters.decoder import SHAPE_ERRORS
+from tailrace.adapters.dialect import Dialect, merged, without
+from tailrace.pipeline.errors import InvalidRequest, LimitExceeded
+from tailrace.pipeline.jsontext import dumps, without_lone_surrogates
+from tailrace.pipeline.messages import Json
+from tailrace.pipeline.turn import Turn
+
+_OUTPUT_FORMAT = ("response_format", "responseMimeType")
+# Of a caller's own parameters, only these are ever left out.
+_DISPENSABLE = ("stream_options", "chat_template_kwargs", *_OUTPUT_FORMAT)
+
+
+def compose_body(dialect: Dialect, turn: Turn) -> Json:
+    request = turn.request
+    body = merged(dialect.parameters(request, turn.target), request.extra or {})
+    items = dialect.mend(dialect.write_all(turn, {}), body, turn, ours=True)
+    return _without_omitted(dialect.with_items(body, items), dialect.optional, turn)
+
+
+class WireBody:
+    """A caller's body, read into `turn.source`. What no stage touches is written as it came."""
+
+    def __init__(self, dialect: Dialect, body: Json, turn: Turn) -> None:
+        self.dialect = dialect
+        self.body = body
+        try:
+            self._given = dialect.items(body)
+            self._items = dialect.untangle(self._given, turn)
+            self._parsed = dialect.parse(self._items)
+            messages = tuple(message for message, _ in self._parsed)
+            self.request = replace(dialect.parse_parameters(body), messages=messages)
+        except (*SHAPE_ERRORS, LimitExceeded) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+            raise InvalidRequest(f"not a {dialect.protocol} request: {cause}") from None
+        turn.source = turn.request = self.request
+        turn.given = messages
+
+    def rebuilt(self, turn: Turn) -> Json:
+        """The body for `turn.request`: the caller's own object if nothing has changed."""
+        dialect, body, request = self.dialect, self.body, turn.request
+        items = self._items
+        if request.messages is not self.request.messages:
+            items = dialect.write_all(turn, {id(m): wire for m, wire in self._parsed})
+        if replace(request, messages=()) != replace(self.request, messages=()):
+            before = dialect.parameters(self.request, turn.target)
+            after = merged(dialect.parameters(request, turn.target), request.extra or {})
+            body = merged(body, _changes(before, after))
+        try:
+            items = dialect.mend(items, body, turn, ours=False)
+        except SHAPE_ERRORS as error:
+            raise InvalidRequest(f"not a {dialect.protocol} request: {error}") from None
+        if items is not self._given:
+            body = dialect.with_items(body, items)
+        # The stages have seen to the messages. Tools and instructions can hold half a pair too.
+        rest = without(body, dialect.history_key)
+        mended = without_lone_surrogates(rest)
+        if mended is not rest and turn.repair(
+            "lone_surrogate", "replaced half of a surrogate pair"
+        ):
+            body = body | mended
+        optional = {name: path for name, path in dialect.optional.items() if name in _DISPENSABLE}
+        return _without_omitted(body, optional, turn)
+
+
+def _changes(before: Json, after: Json) -> Json:
+    changes: Json = {key: None for key in before if key not in after}
+    for key, value in after.items():
+        if value != before.get(key):
+            nested = isinstance(value, dict) and isinstance(before.get(key), dict)
+            changes[key] = _changes(before[key], value) if nested else value
+    return changes
+
+
+def _without_omitted(body: Json, optional: dict[str, tuple[str, ...]], turn: Turn) -> Json:
+    sent = []
+    for name, path in optional.items():
+        if (
+            path[0] in body
+            and _holds(body, path)
+            and (turn.validates or name not in _OUTPUT_FORMAT)
+        ):
+            if name in turn.omitted:
+                body = _removed(body, path)
+            else:
+                sent.append(name)
+    turn.optional = sent
+    return body
+
+
+def _holds(holder: Any, path: tuple[str, ...]) -> bool:
+    for key in path:
+        if not isinstance(holder, dict) or key not in holder:
+            return False
+        holder = holder[key]
+    return True
+
+
+def _removed(holder: Json, path: tuple[str, ...]) -> Json:
+    inner = _removed(holder[path[0]], path[1:]) if path[1:] else None
+    return {**holder, path[0]: inner} if inner else without(holder, path[0])
+
+
+def serialize(body: Json, turn: Turn) -> bytes:
+    try:
+        try:
+            return encode(body)
+        except UnicodeEncodeError:
+            mend = turn.repair("lone_surrogate", "replaced half of a surrogate pair")
+            return dumps(without_lone_surrogates(body) if mend else body)
+    except (TypeError, RecursionError) as error:
+        raise InvalidRequest(f"the request cannot be written as JSON: {error}") from None

@@ -1,0 +1,135 @@
+"""HTTP on asyncio. aiohttp is read directly, since each layer above it costs CPU at every token."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from functools import lru_cache
+from io import BytesIO
+from math import inf
+
+import aiohttp
+from yarl import URL
+
+from tailrace.adapters.http.alarm import Alarm
+from tailrace.adapters.http.base import DRAIN_SECONDS, Outgoing, Response, Sender, connection_failed
+from tailrace.pipeline.watch import Watch
+
+_HANG_UPS = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
+_HEADER_BYTES = 64 * 1024
+_BUFFER_BYTES = 64 * 1024  # Reading stops at twice this, which is what slows the socket.
+# Held here so that the collector never finds one open, and warns, before its owner has closed it.
+_open_sessions: set[aiohttp.ClientSession] = set()
+
+
+async def _session() -> AsyncGenerator[aiohttp.ClientSession]:
+    """As a generator, it is closed by the event loop if nobody else does."""
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),  # A limit would queue streams silently.
+        cookie_jar=aiohttp.DummyCookieJar(),
+        read_bufsize=_BUFFER_BYTES,
+        max_line_size=_HEADER_BYTES,
+        max_field_size=_HEADER_BYTES,
+    ) as session:
+        _open_sessions.add(session)
+        try:
+            yield session
+        finally:
+            _open_sessions.discard(session)
+
+
+class AiohttpSender(Sender):
+    """For one event loop."""
+
+    def __init__(self, proxy: str | None) -> None:
+        self._proxy = proxy
+        self._owner = _session()
+        self._session: aiohttp.ClientSession | None = None
+        self._tls: ssl.SSLContext | None = None
+
+    async def send(self, outgoing: Outgoing, watch: Watch) -> Response:
+        if self._session is None:
+            self._session = await anext(self._owner)
+        if self._tls is None and "https:" in (outgoing.url[:6], (self._proxy or "")[:6]):
+            import httpx
+
+            self._tls = httpx.create_ssl_context()
+        left = watch.left()
+        try:
+            async with asyncio.timeout(None if left == inf else left) as deadline:
+                response = await self._session.post(
+                    _url(outgoing.url),
+                    data=_payload(outgoing.content),
+                    headers=outgoing.headers,
+                    allow_redirects=False,
+                    proxy=self._proxy,
+                    ssl=self._tls or True,
+                    timeout=_connect_timeout(outgoing.connect_timeout),
+                )
+        except (aiohttp.ClientError, OSError) as error:
+            if deadline.expired():
+                raise watch.error() from None
+            # aiohttp's errors carry the request's headers, and so the key.
+            cause = error.__cause__ if isinstance(error.__cause__, OSError) else None
+            hung_up = isinstance(error, _HANG_UPS) and not isinstance(
+                error, aiohttp.ClientConnectorError
+            )
+            raise connection_failed(outgoing.url, error, hung_up) from cause
+        return _Response(response, watch, self)
+
+    async def aclose(self) -> None:
+        await self._owner.aclose()
+
+
+@lru_cache(maxsize=256)
+def _url(url: str) -> URL:
+    return URL(url, encoded=url.isascii())
+
+
+@lru_cache(maxsize=16)
+def _connect_timeout(seconds: float | None) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=None, sock_connect=seconds)
+
+
+def _payload(content: bytes) -> bytes | aiohttp.BytesIOPayload:
+    # aiohttp warns of large bodies given as bytes, which it writes in one piece.
+    return content if len(content) < 2**20 else aiohttp.BytesIOPayload(BytesIO(content))
+
+
+class _Response(Response):
+    """Two things here have no public form in aiohttp. tests/test_http.py covers both."""
+
+    def __init__(self, response: aiohttp.ClientResponse, watch: Watch, sender: Sender) -> None:
+        self.status = response.status
+        self.headers = response.headers
+        self.read = response.content.readany
+        self._response = response
+        self._watch = watch
+        self._sender = sender  # Its session must outlive this response.
+        self._alarm = None if response.content.is_eof() else Alarm(watch, self._interrupt)
+
+    def _interrupt(self) -> bool:
+        content = self._response.content
+        if content._waiter is None and not self._watch.turn_is_over():
+            return False
+        content.set_exception(self._watch.error())
+        return True
+
+    def salvage(self) -> bytes:
+        """aiohttp raises a broken connection's error ahead of the bytes that came before it."""
+        return b"" if self._watch.turn_is_over() else self._response.content._read_nowait(-1)
+
+    async def aclose(self, finished: bool = False) -> None:
+        response = self._response
+        if self._alarm is not None:
+            self._alarm.stop()
+        try:
+            if finished and not response.content.is_eof():
+                with suppress(Exception):
+                    async with asyncio.timeout(DRAIN_SECONDS):
+                        await response.content.readany()
+        finally:
+            if response.content.is_eof():
+                response.release()
+            else:
+                response.close()
