@@ -1,0 +1,75 @@
+"""Structured output for a request that someone else built, with its own schema or forced tool."""
+
+from typing import Self
+
+from msgspec.structs import replace
+
+from tailrace.pipeline.errors import InvalidRequest
+from tailrace.pipeline.jsontext import dumps, loads
+from tailrace.pipeline.messages import Block, Json, Message, Text, ToolCall
+from tailrace.pipeline.request import Request
+from tailrace.pipeline.stage import Policy, Stage
+from tailrace.pipeline.turn import Turn
+from tailrace.stages.answers.structured import AskAgain, Question
+from tailrace.stages.answers.validation import read_schema
+from tailrace.stages.fallback import OUTPUT_FORMAT
+from tailrace.stages.rewriting import with_instruction
+
+_ATTEMPTS = 3
+
+
+class Enforcement(Stage):
+    def __init__(self, question: Question) -> None:
+        self._question = question
+
+    @classmethod
+    def of(cls, turn: Turn, body: Json) -> Self | None:
+        """None if the request asks for no one value, or its schema cannot be checked here."""
+        request, tool, schema = turn.source, "", None
+        tools = list(request.callable_tools.values())
+        if request.tool_choice and request.tool_choice.mode == "required":
+            if len(tools) == 1 and (request.tool_choice.names or not request.native_tools):
+                tool, schema = tools[0].name, tools[0].parameters
+        elif request.output:
+            schema = request.output.schema
+        if schema is None or body.get("n") not in (None, 1) or not turn.allows("answer_extracted"):
+            return None
+        try:
+            question = Question(read_schema(schema), tool)
+        except InvalidRequest:
+            return None
+        turn.validates = True
+        return cls(question)
+
+    def prepare(self, request: Request, turn: Turn) -> Request:
+        refused = OUTPUT_FORMAT in turn.omitted and not self._question.tool
+        return with_instruction(request, self._question.instruction()) if refused else request
+
+    def ask_again(self, turn: Turn) -> Policy:
+        return AskAgain(turn, self._question, _ATTEMPTS)
+
+    def apply(self, reply: Message, turn: Turn) -> Message:
+        """The reply with just the value as its answer. Raises `BadAnswer` if it holds none."""
+        tool = self._question.tool
+        refused = reply.finish == "content_filter" or "refusal" in (reply.details or ())
+        if refused or reply.finish == "other" or (reply.tool_calls and not tool):
+            return reply  # Not an attempt at the answer.
+        value, _ = self._question.read(reply, turn)
+        if any(call.name == tool for call in reply.tool_calls) or (
+            not tool and _spells(reply.text, value)
+        ):
+            return reply
+        turn.repair("answer_extracted", "took the value out of the text around it")
+        text = dumps(value).decode()
+        answer: Block = (
+            ToolCall(turn.new_call_id(reply.id, tool), tool, value, text) if tool else Text(text)
+        )
+        blocks = (*(block for block in reply.blocks if not isinstance(block, Text)), answer)
+        return replace(reply, blocks=blocks, finish="tool_calls" if tool else reply.finish)
+
+
+def _spells(text: str, value: object) -> bool:
+    try:
+        return bool(loads(text) == value)
+    except ValueError:
+        return False

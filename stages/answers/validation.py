@@ -1,0 +1,90 @@
+"""A caller's schema, in any of its forms, as a JSON Schema and a check."""
+
+import sys
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tailrace.pipeline.errors import InvalidRequest
+from tailrace.pipeline.jsontext import dumps, loads
+from tailrace.pipeline.messages import Json
+from tailrace.pipeline.schemas import resolve_ref
+
+
+class Schema(NamedTuple):
+    """`check` returns the value in the caller's type, or raises ValueError saying what is wrong."""
+
+    json: Json
+    check: Callable[[Any], Any]
+
+
+def read_schema(schema: Any) -> Schema:
+    try:
+        return _from_json(dumps(schema)) if isinstance(schema, dict) else _from_type(schema)
+    except (TypeError, RecursionError) as error:
+        raise InvalidRequest(f"the schema cannot be used: {error}") from None
+
+
+@lru_cache(maxsize=128)
+def _from_json(text: bytes) -> Schema:
+    from jsonschema import Draft202012Validator, SchemaError, validators
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    schema = loads(text)
+    kind = validators.validator_for(schema, default=Draft202012Validator)
+    try:
+        kind.check_schema(schema)
+    except SchemaError as error:
+        raise InvalidRequest(
+            f"the schema is not valid at {error.json_path}: {error.message}"
+        ) from None
+    for ref in _references(schema):
+        if "://" in ref and "$id" not in text.decode():
+            raise InvalidRequest(f"the schema refers to {ref}; remote references are never fetched")
+    validator = kind(schema, registry=Registry())  # An empty registry cannot fetch.
+
+    def check(value: Any) -> Any:
+        try:
+            error = best_match(validator.iter_errors(value))
+        except (Unresolvable, RecursionError) as unusable:
+            raise InvalidRequest(f"the schema cannot be resolved: {unusable}") from None
+        if error is not None:
+            raise ValueError(f"{error.json_path}: {error.message}")
+        return value
+
+    return Schema(schema, check)
+
+
+def _references(node: Any) -> Iterator[str]:
+    if isinstance(node, dict):
+        if isinstance(node.get("$ref"), str):
+            yield node["$ref"]
+        node = [value for key, value in node.items() if key not in ("const", "default", "examples")]
+    for child in node if isinstance(node, list) else ():
+        yield from _references(child)
+
+
+@lru_cache(maxsize=128)
+def _from_type(kind: Any) -> Schema:
+    try:
+        if hasattr(kind, "__pydantic_validator__"):
+            raise TypeError("a pydantic type")
+        schema, parse = msgspec.json.schema(kind), msgspec.json.Decoder(kind).decode
+    except TypeError:
+        # A type that holds pydantic models, such as a list of them, means pydantic is loaded.
+        if "pydantic" not in sys.modules or not (
+            isinstance(kind, type) or hasattr(kind, "__args__")
+        ):
+            raise
+        adapter = sys.modules["pydantic"].TypeAdapter(kind)
+        schema, parse = adapter.json_schema(), adapter.validate_json
+    if root := resolve_ref(schema.get("$ref"), schema):
+        ref = schema.pop("$ref")
+        if ref not in _references(schema):
+            del schema["$defs"][ref.rpartition("/")[2]]
+        schema = {**root, **({"$defs": schema["$defs"]} if schema["$defs"] else {})}
+    return Schema(schema, lambda value: parse(dumps(value)))

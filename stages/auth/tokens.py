@@ -1,0 +1,193 @@
+"""The process's tokens: one for each credential, minted once however many turns ask.
+
+Turns may be on different threads and event loops, which share no way to wake each other. So a
+mint runs in a thread of its own, which no cancelled turn takes with it, and the turns poll.
+"""
+
+import copy
+import threading
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from contextvars import copy_context
+from inspect import isawaitable
+from typing import Any
+
+from tailrace.pipeline.credentials import CredentialSource, Token
+from tailrace.pipeline.errors import AuthError, Error, InvalidRequest, ProviderError
+from tailrace.pipeline.host import Host
+
+_EXPIRY_MARGIN = 120
+_UNKNOWN_LIFETIME = 300
+_MINT_TIMEOUT = 120
+_MAX_CACHES = 1024
+
+
+class _Mint:
+    """`outcome` is None while it runs. An awaitable is there for one of the turns to await."""
+
+    def __init__(self, fingerprint: Hashable) -> None:
+        self.fingerprint = fingerprint
+        self.started = time.monotonic()
+        self.outcome: Token | Error | Awaitable[Token] | None = None
+        self.abandoned = False
+
+
+class TokenCache:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._cached: tuple[Token, Hashable, float] | None = None
+        self._mint: _Mint | None = None
+        # How the turns that wait for a login share one poll.
+        self.polled_at = 0.0
+        self.recoveries = 0
+        self.waiters = 0
+
+    def valid_token(self, fingerprint: Hashable) -> Token | None:
+        cached = self._cached
+        return (
+            cached[0] if cached and cached[1] == fingerprint and time.time() < cached[2] else None
+        )
+
+    def reject(self, token: Token) -> None:
+        with self._lock:
+            if self._cached and self._cached[0] is token:
+                self._cached = None
+
+    async def mint(self, source: CredentialSource, fingerprint: Hashable, host: Host) -> Token:
+        mint, pause = self._join(source, fingerprint), 0.001
+        while True:
+            with self._lock:
+                outcome = mint.outcome
+                if isawaitable(outcome):
+                    mint.outcome = None
+            if isinstance(outcome, Token):
+                return outcome
+            if isinstance(outcome, Error):
+                raise copy.copy(outcome) from outcome.__cause__
+            if outcome is not None:
+                await self._await_token(mint, outcome)
+            elif mint.abandoned:
+                mint = self._join(source, fingerprint)
+            elif time.monotonic() - mint.started > _MINT_TIMEOUT:
+                self._settle(mint, ProviderError("getting a token timed out", transient=True))
+            else:
+                await host.sleep(pause := min(pause * 1.5, 0.05))
+
+    def _join(self, source: CredentialSource, fingerprint: Hashable) -> _Mint:
+        with self._lock:
+            if self._mint and self._mint.fingerprint == fingerprint and not self._mint.abandoned:
+                return self._mint
+            mint = _Mint(fingerprint)
+            mint.outcome = self.valid_token(fingerprint)  # Another thread may just have finished.
+            if mint.outcome is None:
+                self._mint = mint
+                work = (self._run, mint, source)
+                threading.Thread(target=copy_context().run, args=work, daemon=True).start()
+            return mint
+
+    def _run(self, mint: _Mint, source: CredentialSource) -> None:
+        try:
+            outcome = source.mint()
+        except Exception as error:
+            self._settle(mint, _typed(error))
+        else:
+            if isinstance(outcome, Token):
+                self._settle(mint, outcome)
+            else:
+                mint.outcome = outcome
+
+    async def _await_token(self, mint: _Mint, pending: Awaitable[Token]) -> None:
+        try:
+            self._settle(mint, await pending)
+        except Exception as error:
+            self._settle(mint, _typed(error))
+        except BaseException:
+            mint.abandoned = True  # This turn was cancelled; another will start again.
+            raise
+
+    def _settle(self, mint: _Mint, outcome: Token | Error) -> None:
+        with self._lock:
+            mint.outcome = outcome
+            if self._mint is mint:
+                self._mint = None
+                if isinstance(outcome, Token):
+                    expiry = outcome.expires_at
+                    until = (
+                        time.time() + _UNKNOWN_LIFETIME
+                        if expiry is None
+                        else expiry - _EXPIRY_MARGIN
+                    )
+                    self._cached = outcome, mint.fingerprint, until
+
+
+def _typed(error: Exception) -> Error:
+    if isinstance(error, Error):
+        return error
+    # Only the type is named, since a token library's message may hold a secret.
+    typed = AuthError(f"the credential source raised {type(error).__name__}")
+    typed.__cause__ = error
+    return typed
+
+
+_caches: dict[Hashable, TokenCache] = {}
+
+
+def cache_for(key: Hashable) -> TokenCache:
+    cache = _caches.get(key)
+    if cache is None:
+        for oldest in list(_caches)[: 1 - _MAX_CACHES]:
+            _caches.pop(oldest, None)
+        cache = _caches.setdefault(key, TokenCache())
+    return cache
+
+
+TokenFunction = Callable[[], str | Token | Awaitable[str | Token]]
+
+
+class TokenCallback(CredentialSource):
+    """A function, sync or async, that returns a string, a `Token`, or Azure's `AccessToken`.
+
+    Its tokens are shared by every turn that uses the same function, so it must stand for one
+    identity. It may raise `LoginRequired` to make turns wait.
+    """
+
+    def __init__(
+        self, function: TokenFunction, *, login_hint: str = "", attended: bool = False
+    ) -> None:
+        self._function = function
+        self._attended = attended
+        self.login_hint = login_hint or self.login_hint
+
+    @property
+    def attended(self) -> bool:
+        return self._attended
+
+    def key(self) -> Hashable:
+        return self._function if isinstance(self._function, Hashable) else self
+
+    def mint(self) -> Token | Awaitable[Token]:
+        given = self._function()
+        return _awaited(given) if isawaitable(given) else _as_token(given)
+
+
+async def _awaited(pending: Awaitable[Any]) -> Token:
+    return _as_token(await pending)
+
+
+def _as_token(given: Any) -> Token:
+    if isinstance(given, Token):
+        return given
+    value = getattr(given, "token", given)
+    if not isinstance(value, str) or not value:
+        raise AuthError(f"the token callback returned {type(given).__name__}, not a token")
+    return Token(value, getattr(given, "expires_on", None))
+
+
+def as_source(credentials: CredentialSource | TokenFunction) -> CredentialSource:
+    if isinstance(credentials, CredentialSource):
+        return credentials
+    if not callable(credentials):
+        raise InvalidRequest(
+            "credentials must be a CredentialSource, or a function that returns a token"
+        )
+    return TokenCallback(credentials)

@@ -1,0 +1,35 @@
+"""Mends a history until its target accepts it.
+
+Each step is pure, and decides a turn from that turn and those before it wherever the target's
+rules allow. So an old turn is mended the same way however the conversation grows, which prompt
+caches and signatures depend on.
+"""
+
+from tailrace.pipeline.request import Request
+from tailrace.pipeline.stage import Stage
+from tailrace.pipeline.turn import Turn
+from tailrace.stages.repair import content, pairing, reasoning, roles
+from tailrace.stages.rewriting import Messages, with_messages
+
+# A step may cause a fault that a later one mends, never one for an earlier step.
+_STEPS = (
+    content.replace_lone_surrogates,
+    roles.place_system_messages,
+    reasoning.drop_unusable,
+    content.mend_content,
+    pairing.pair_results,
+    roles.order_roles,
+    reasoning.sign_calls,
+)
+
+
+class HistoryRepair(Stage):
+    """Mends only what the target's profile says would be rejected or ignored."""
+
+    name = "repair"
+
+    def prepare(self, request: Request, turn: Turn) -> Request:
+        messages: Messages = request.messages
+        for step in _STEPS:
+            messages = step(messages, turn)
+        return with_messages(request, messages)

@@ -1,0 +1,121 @@
+"""Faults inside one message: empty content, broken arguments, half characters."""
+
+from msgspec.structs import replace
+
+from tailrace.pipeline.arguments import parse_arguments, untangle_arguments
+from tailrace.pipeline.errors import InvalidRequest, LimitExceeded
+from tailrace.pipeline.jsontext import without_lone_surrogates
+from tailrace.pipeline.messages import Block, Message, Text, Thinking, ToolCall, ToolResult
+from tailrace.pipeline.profile import Profile
+from tailrace.pipeline.turn import Turn
+from tailrace.stages.rewriting import Messages, same, with_blocks
+
+_EMPTY = Text("(empty)")
+_EMPTY_ERROR = Text("(the tool failed without output)")
+
+
+def replace_lone_surrogates(messages: Messages, turn: Turn) -> Messages:
+    try:
+        mended = without_lone_surrogates(messages)
+    except (TypeError, RecursionError) as error:
+        raise InvalidRequest(f"the messages cannot be written as JSON: {error}") from None
+    if mended is not messages and turn.repair(
+        "lone_surrogate", "replaced half of a surrogate pair"
+    ):
+        return mended
+    return messages
+
+
+def mend_content(messages: Messages, turn: Turn) -> Messages:
+    """Works backwards, since only the end of a run of assistant messages ends the turn."""
+    kept: list[Message] = []
+    for message in reversed(messages):
+        blocks = message.blocks
+        if len(blocks) == 1 and type(only := blocks[0]) is Text and only.text[:1].strip():
+            kept.append(message)
+        elif (mended := _mend(message, not kept or kept[-1].role != "assistant", turn)) is not None:
+            kept.append(mended)
+    kept.reverse()
+    return kept
+
+
+def _mend(message: Message, ends_turn: bool, turn: Turn) -> Message | None:
+    profile = turn.profile
+    blocks: list[Block] = []
+    for block in _without_blanks(message.blocks, turn):
+        if type(block) is ToolCall and not (block.complete and block.name):
+            block = _mend_call(block, message, turn)
+        elif type(block) is ToolResult:
+            block = _mend_result(block, turn)
+        blocks.append(block)
+    if ends_turn and message.role == "assistant" and not profile.trailing_thinking:
+        said = "dropped thinking that no answer followed"
+        while blocks and _is_bare_thinking(blocks[-1]) and turn.repair("reasoning_dropped", said):
+            blocks.pop()
+    if not _is_empty(blocks, profile):
+        return with_blocks(message, blocks)
+    if message.role == "user":
+        filled = turn.repair("empty_content", "filled an empty user message")
+        return replace(message, blocks=(_EMPTY,)) if filled else message
+    return None if turn.repair("empty_content", "dropped an empty message") else message
+
+
+def _is_bare_thinking(block: Block) -> bool:
+    return type(block) is Thinking and not block.tags
+
+
+def _is_empty(blocks: list[Block], profile: Profile) -> bool:
+    if profile.empty_content:
+        return not blocks
+    for block in blocks:
+        if type(block) is Text:
+            if block.text or block.signature:
+                return False
+        elif profile.joins_turns or not _is_bare_thinking(block):
+            return False
+    return True
+
+
+def _without_blanks(blocks: tuple[Block, ...], turn: Turn) -> tuple[Block, ...]:
+    allowed = turn.profile.blank_text
+    if allowed == "any":
+        return blocks
+    texts = [block for block in blocks if type(block) is Text]
+    if all(block.text[:1].strip() for block in texts):
+        return blocks
+    # Whitespace between two cited passages is part of a text, and is accepted.
+    all_blank = allowed == "none" and not any(block.text.strip() for block in texts)
+    kept = [b for b in blocks if type(b) is not Text or b.signature or (b.text and not all_blank)]
+    if same(blocks, kept) or not turn.repair("empty_content", "dropped blank text"):
+        return blocks
+    return tuple(kept)
+
+
+def _mend_result(result: ToolResult, turn: Turn) -> ToolResult:
+    if turn.profile.blank_text != "none":
+        return result
+    blocks = result.blocks
+    if len(blocks) > 1 or result.is_error or (blocks and blocks[0].wire):
+        blocks = _without_blanks(blocks, turn)
+    if result.is_error and not blocks and turn.repair("empty_content", "filled an empty error"):
+        blocks = (_EMPTY_ERROR,)
+    return result if blocks is result.blocks else replace(result, blocks=blocks)
+
+
+def _mend_call(call: ToolCall, message: Message, turn: Turn) -> ToolCall:
+    if not call.name and turn.repair("stored_call_mended", "named a call that had no name"):
+        call = replace(call, name="unknown_tool")
+    tolerated = turn.profile.broken_arguments and message.origin is None
+    if call.complete or tolerated:
+        return call
+    if not turn.repair("stored_call_mended", "a stored call's arguments were not an object"):
+        return call
+    try:
+        arguments = parse_arguments(call.raw or "{}")
+        if arguments is None:
+            arguments = untangle_arguments([call.raw])
+    except LimitExceeded:
+        arguments = None
+    # The text is kept as it is. Closing its braces would invent a call that was never made.
+    arguments = {"invalid_arguments": call.raw} if arguments is None else arguments
+    return replace(call, arguments=without_lone_surrogates(arguments), raw="", complete=True)

@@ -1,0 +1,114 @@
+"""Makes the roles, and their order, acceptable."""
+
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from tailrace.pipeline.messages import Message, Text, Thinking, ToolCall, ToolResult
+from tailrace.pipeline.turn import Turn
+from tailrace.stages.rewriting import Messages, has_results
+
+_SYSTEM = ("system", "developer")
+_OPENING = Message.user("(The earlier conversation is omitted.)")
+_BRIDGE = Message.assistant("I have the tool results.")
+_CONTINUE = Message.user("Continue.")
+
+
+def place_system_messages(messages: Messages, turn: Turn) -> Messages:
+    profile = turn.profile
+    positions = [n for n, message in enumerate(messages) if message.role in _SYSTEM]
+    placed = list(messages)
+    for position in positions:
+        message = placed[position]
+        if profile.system_messages == "none":
+            if turn.repair("system_moved", "sent a system message as the user's"):
+                placed[position] = replace(message, role="user")
+        elif message.role == "developer" and not profile.developer_role:
+            if turn.repair("developer_role", "sent a developer message as a system message"):
+                placed[position] = replace(message, role="system")
+
+    if profile.system_messages in ("anywhere", "none"):
+        return placed
+    lead = next((n for n, position in enumerate(positions) if n != position), len(positions))
+    late = set(positions[lead:])
+    if profile.system_messages == "after_user":
+        for position in positions[lead:]:
+            before = placed[position - 1]
+            if before.role != "assistant" and not has_results(before) and position - 1 not in late:
+                late.remove(position)
+    merge = profile.system_messages == "single" and len(positions) > 1
+    if not (late or merge) or not turn.repair("system_moved", "moved system messages to the front"):
+        return placed
+    front = [*placed[:lead], *(placed[position] for position in sorted(late))]
+    rest = [message for n, message in enumerate(placed) if n >= lead and n not in late]
+    return [_merged(front), *rest] if merge else [*front, *rest]
+
+
+def _merged(messages: list[Message]) -> Message:
+    if len(messages) == 1:
+        return messages[0]
+    return replace(messages[0], blocks=tuple(b for message in messages for b in message.blocks))
+
+
+def order_roles(messages: Messages, turn: Turn) -> Messages:
+    profile = turn.profile
+    if profile.user_turn != "optional" or profile.alternating_roles:
+        messages = _with_opening(messages, turn)
+    if not profile.user_after_result:
+        messages = _with_bridges(messages, turn)
+    if profile.alternating_roles:
+        messages = _alternating(messages, turn)
+    if not profile.prefill and messages and messages[-1].role == "assistant":
+        # A paused server-side turn is sent back as it is.
+        is_prose = all(isinstance(block, Text | Thinking) for block in messages[-1].blocks)
+        if is_prose and turn.repair(
+            "role_order", "asked to continue, as the target takes no prefill"
+        ):
+            messages = [*messages, _CONTINUE]
+    return messages
+
+
+def _with_opening(messages: Messages, turn: Turn) -> Messages:
+    start = next((n for n, m in enumerate(messages) if m.role not in _SYSTEM), len(messages))
+    end = next((n for n in range(start, len(messages)) if messages[n].role != "assistant"), None)
+    opening = messages[start:end]
+    if turn.profile.alternating_roles:
+        lacking = bool(opening)
+    elif turn.profile.user_turn == "required":
+        lacking = not any(message.role == "user" for message in messages)
+    else:
+        lacking = any(type(block) is ToolCall for message in opening for block in message.blocks)
+    if (
+        lacking
+        and not turn.request.continues
+        and turn.repair("role_order", "opened with a user turn")
+    ):
+        return [*messages[:start], _OPENING, *messages[start:]]
+    return messages
+
+
+def _with_bridges(messages: Messages, turn: Turn) -> Messages:
+    said = "put an assistant turn between a tool's result and the user's message"
+    bridged: list[Message] = []
+    for message in messages:
+        if message.role == "user" and has_results(message):
+            rest = tuple(block for block in message.blocks if type(block) is not ToolResult)
+            if rest and turn.repair("role_order", said):
+                results = tuple(block for block in message.blocks if type(block) is ToolResult)
+                bridged += (Message("tool", results), _BRIDGE)
+                message = replace(message, blocks=rest)
+        elif message.role == "user" and bridged and has_results(bridged[-1]):
+            if turn.repair("role_order", said):
+                bridged.append(_BRIDGE)
+        bridged.append(message)
+    return bridged
+
+
+def _alternating(messages: Messages, turn: Turn) -> Messages:
+    joined: list[Message] = []
+    for role, group in groupby(messages, lambda message: message.role):
+        run = list(group)
+        merge = role in ("user", "assistant") and len(run) > 1
+        said = "merged neighbouring messages of one role"
+        joined += [_merged(run)] if merge and turn.repair("role_order", said) else run
+    return joined

@@ -1,0 +1,108 @@
+"""Removes blocks that do not belong where they were stored."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from tailrace.pipeline.errors import InvalidRequest
+from tailrace.pipeline.messages import Block, Opaque, Text, ToolResult, type_name
+from tailrace.pipeline.request import Request
+from tailrace.pipeline.stage import Stage
+from tailrace.pipeline.turn import Turn
+from tailrace.stages.rewriting import same, with_blocks, with_messages
+
+_ALIASES = {
+    **dict.fromkeys(("thinking", "redacted_thinking"), "reasoning"),
+    **dict.fromkeys(("tool call", "tool-call", "tool_use"), "tool_call"),
+    "document": "file",
+}
+_ROLES = {"system", "developer", "user", "assistant", "tool"}
+
+
+def _names(given: str | Iterable[str]) -> frozenset[str]:
+    return frozenset(_ALIASES.get(n, n) for n in ([given] if isinstance(given, str) else given))
+
+
+class Sanitizer(Stage):
+    """Filters the content of the messages in `roles`. User covers tool results and their content.
+
+    `keep_types` is an allowlist and, when set, replaces `strip_types`. A tool result is filtered
+    inside and never removed. At most `warn_limit` warnings are logged in the stage's lifetime.
+    """
+
+    name = "sanitizer"
+
+    def __init__(
+        self,
+        *,
+        strip_types: str | Iterable[str] = ("reasoning", "tool_call"),
+        keep_types: str | Iterable[str] | None = None,
+        roles: str | Iterable[str] = ("user",),
+        empty_placeholder: str = "(content removed by history-sanitizer)",
+        warn_limit: int = 5,
+        observe_only: bool = False,
+    ) -> None:
+        self._allowlist = keep_types is not None
+        self._types = _names(strip_types if keep_types is None else keep_types)
+        self._roles = _names(roles)
+        if unknown := self._roles - _ROLES:
+            raise InvalidRequest(f"roles has {sorted(unknown)}; the roles are {sorted(_ROLES)}")
+        if "user" in self._roles:
+            self._roles |= {"tool"}
+        self._keeps_text = ("text" in self._types) == self._allowlist
+        self._placeholder = Text(empty_placeholder)
+        self._warnings_left = warn_limit
+        self._observe_only = observe_only
+
+    def prepare(self, request: Request, turn: Turn) -> Request:
+        removed: Counter[str] = Counter()
+        messages = list(request.messages)
+        for position, message in enumerate(messages):
+            if message.role in self._roles:
+                blocks = self._filter(message.blocks, removed)
+                if blocks is not message.blocks:
+                    messages[position] = with_blocks(message, blocks)
+        if removed and self._report(removed, turn):
+            return with_messages(request, messages)
+        return request
+
+    def _filter(self, blocks: tuple[Block, ...], removed: Counter[str]) -> tuple[Block, ...]:
+        if len(blocks) == 1 and type(blocks[0]) is Text and self._keeps_text:
+            return blocks
+        kept: list[Block] = []
+        for block in blocks:
+            if type(block) is ToolResult:
+                inner = self._filter(block.blocks, removed)
+                kept.append(block if inner is block.blocks else replace(block, blocks=inner))
+            elif self._keeps(block):
+                kept.append(block)
+            else:
+                removed[type_name(block)] += 1
+        return blocks if same(blocks, kept) else tuple(kept) or (self._placeholder,)
+
+    def _keeps(self, block: Block) -> bool:
+        if type(block) is Opaque and block.call_id:
+            return True  # A provider's own kind of tool result.
+        name = type_name(block)
+        return (_ALIASES.get(name, name) in self._types) == self._allowlist
+
+    def _report(self, removed: Counter[str], turn: Turn) -> bool:
+        counts = ", ".join(f"{n} {_printable(name)}" for name, n in sorted(removed.items()))
+        level = logging.WARNING if self._warnings_left > 0 else None
+        reported = len(turn.notices)
+        if not self._observe_only:
+            apply = turn.repair("content_sanitized", f"removed blocks: {counts}", level)
+        else:
+            apply = False
+            if not any(notice.kind == "content_observed" for notice in turn.notices):
+                turn.notify("content_observed", f"would remove blocks: {counts}", level)
+        self._warnings_left -= len(turn.notices) > reported
+        return apply
+
+
+def _printable(name: str) -> str:
+    """An unknown type's name comes from the history, and this text is logged."""
+    return name if re.fullmatch(r"[a-z_.-]{1,40}", name) else "unknown"

@@ -1,0 +1,106 @@
+"""Fits the thinking level, and the parameters that conflict with it, to what the model takes."""
+
+from msgspec.structs import replace
+
+from tailrace.pipeline.profile import Profile, When
+from tailrace.pipeline.request import THINKING_LEVELS, Request, ThinkingLevel, ToolChoice
+from tailrace.pipeline.stage import Stage
+from tailrace.pipeline.turn import Turn
+
+_BUDGETS = {
+    "minimal": 1024,
+    "low": 2048,
+    "medium": 8192,
+    "high": 16_384,
+    "xhigh": 24_576,
+    "max": 32_768,
+}
+_rank = THINKING_LEVELS.index
+
+
+class ThinkingMap(Stage):
+    name = "thinking"
+
+    def prepare(self, request: Request, turn: Turn) -> Request:
+        level = _level(request, turn)
+        if level != request.thinking:
+            request = replace(request, thinking=level)
+        profile = turn.profile
+        thinks = profile.thinks_by_default if level is None else level != "off"
+        if level and thinks and profile.thinking_style == "budget":
+            request = _with_budget(request, level, turn)
+        if _forces_tool(request) and not _permits(profile.forced_tools, thinks):
+            if turn.repair("parameter_adjusted", "the model cannot be forced to call a tool"):
+                names = request.tool_choice.names if request.tool_choice else ()
+                request = replace(request, tool_choice=ToolChoice("auto", names))
+        return _with_sampling(request, thinks, turn)
+
+
+def _permits(when: When, thinks: bool) -> bool:
+    return when == "always" or (when == "without_thinking" and not thinks)
+
+
+def _forces_tool(request: Request) -> bool:
+    return request.tool_choice is not None and request.tool_choice.mode == "required"
+
+
+def _level(request: Request, turn: Turn) -> ThinkingLevel | None:
+    profile, asked = turn.profile, request.thinking
+    tools_bar_it = bool(request.tools) and not profile.thinks_with_tools
+    if asked is None and not (tools_bar_it and profile.thinks_by_default):
+        return None
+    level: ThinkingLevel | None
+    if profile.thinking_style == "none":
+        level, why = "off", "the model has no thinking control"
+    elif tools_bar_it or (_forces_tool(request) and profile.forced_tools == "without_thinking"):
+        level = "off" if "off" in profile.thinking_levels else None
+        why = "the model cannot think with these tool settings"
+    else:
+        level, why = _nearest(asked or "off", profile), "the model does not take it"
+    said = f"thinking {asked or 'by default'} became {level or 'the default'}: {why}"
+    return level if level == asked or turn.repair("thinking_clamped", said) else asked
+
+
+def _nearest(level: ThinkingLevel, profile: Profile) -> ThinkingLevel:
+    """Levels above high come down, and the others go up."""
+    if level in profile.thinking_levels:
+        return level
+    levels = sorted(profile.thinking_levels, key=_rank)
+    if _rank(level) > _rank("high"):
+        return "high" if "high" in levels else levels[-1]
+    wanted = _rank(profile.off_becomes if level == "off" else level)
+    return next((taken for taken in levels if _rank(taken) >= wanted), levels[-1])
+
+
+def _with_budget(request: Request, level: ThinkingLevel, turn: Turn) -> Request:
+    profile = turn.profile
+    budget = min(request.thinking_budget or _BUDGETS[level], profile.max_thinking_budget)
+    max_tokens = request.max_tokens
+    # Where a protocol requires max_tokens, thinking is spent from it.
+    if profile.default_max_tokens is not None:
+        answer = max_tokens or profile.default_max_tokens
+        if answer <= budget:
+            max_tokens = min(answer + budget, profile.max_output_tokens or answer + budget)
+            budget = min(budget, max(max_tokens - answer, max_tokens * 3 // 4))
+            budget = min(budget, max_tokens - 1)
+            if request.max_tokens:
+                said = f"max_tokens grew to {max_tokens}, to hold the thinking budget"
+                if not turn.repair("parameter_adjusted", said):
+                    max_tokens = request.max_tokens
+    if (budget, max_tokens) == (request.thinking_budget, request.max_tokens):
+        return request
+    return replace(request, thinking_budget=budget, max_tokens=max_tokens)
+
+
+def _with_sampling(request: Request, thinks: bool, turn: Turn) -> Request:
+    if request.temperature is None and request.top_p is None:
+        return request
+    if not _permits(turn.profile.sampling, thinks):
+        if turn.repair("parameter_adjusted", "dropped sampling parameters that the model refuses"):
+            return replace(request, temperature=None, top_p=None)
+    elif (
+        None not in (request.temperature, request.top_p) and not turn.profile.temperature_with_top_p
+    ):
+        if turn.repair("parameter_adjusted", "dropped top_p, which cannot go with temperature"):
+            return replace(request, top_p=None)
+    return request
