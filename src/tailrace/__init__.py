@@ -1,0 +1,192 @@
+"""Typed, repaired and cheap LLM streams, between agent runtimes and providers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tailrace.adapters.rules import Rule
+from tailrace.model import Model
+from tailrace.pipeline.accumulator import Accumulator
+from tailrace.pipeline.credentials import CredentialSource, LoginRequired, Token
+from tailrace.pipeline.errors import (
+    AuthError,
+    ConnectionFailed,
+    Error,
+    InvalidAnswer,
+    InvalidRequest,
+    LimitExceeded,
+    MalformedStream,
+    ProviderError,
+    StreamTimeout,
+    TruncatedStream,
+)
+from tailrace.pipeline.events import (
+    BlockDelta,
+    BlockEnd,
+    BlockStart,
+    Done,
+    Event,
+    Metadata,
+    OpaqueEnd,
+    OpaqueStart,
+    TextDelta,
+    TextEnd,
+    TextStart,
+    ThinkingDelta,
+    ThinkingEnd,
+    ThinkingStart,
+    ToolCallDelta,
+    ToolCallEnd,
+    ToolCallStart,
+)
+from tailrace.pipeline.history import dump_history, load_history, parse_history, save_history
+from tailrace.pipeline.limits import Limits, Timeouts
+from tailrace.pipeline.messages import (
+    Block,
+    File,
+    Image,
+    Message,
+    Opaque,
+    Origin,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+    Wire,
+)
+from tailrace.pipeline.notices import Notice
+from tailrace.pipeline.profile import Profile
+from tailrace.pipeline.reindex import Reindexer
+from tailrace.pipeline.request import Request, Tool, ToolChoice
+from tailrace.pipeline.stage import Policy, Processor, RequestStage, Stage
+from tailrace.pipeline.stats import Stats
+from tailrace.pipeline.stream import Stream
+from tailrace.pipeline.turn import Turn
+from tailrace.stages.auth import AuthPump
+from tailrace.stages.auth.tokens import TokenCallback
+from tailrace.stages.call_check import CallCheck
+from tailrace.stages.fallback import ParameterFallback
+from tailrace.stages.markers import partial_marker
+from tailrace.stages.recovery import CallRecovery
+from tailrace.stages.rejoiner import Rejoiner
+from tailrace.stages.repair import HistoryRepair
+from tailrace.stages.retry import Retry
+from tailrace.stages.sanitizer import Sanitizer
+from tailrace.stages.splitter import ThinkSplitter
+from tailrace.stages.stale_signatures import StaleSignatures
+from tailrace.stages.thinking import ThinkingMap
+from tailrace.standalone import decode, decode_chunks, pipe, repair_messages, repair_request
+
+# Loaded on first use, to keep start-up short.
+_LAZY = {
+    "AsyncTransport": "tailrace.transport",
+    "Transport": "tailrace.transport",
+    "GoogleCredentials": "tailrace.adapters.google",
+    "MemoryStore": "tailrace.stages.memory",
+    "ReasoningStore": "tailrace.stages.memory",
+    "Verdict": "tailrace.asking",
+}
+
+if TYPE_CHECKING:
+    from tailrace.adapters.google import GoogleCredentials
+    from tailrace.asking import Verdict
+    from tailrace.stages.memory import MemoryStore, ReasoningStore
+    from tailrace.transport import AsyncTransport, Transport
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'tailrace' has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name]), name)
+
+
+__all__ = [
+    "Accumulator",
+    "AsyncTransport",
+    "AuthError",
+    "AuthPump",
+    "Block",
+    "BlockDelta",
+    "BlockEnd",
+    "BlockStart",
+    "CallCheck",
+    "CallRecovery",
+    "ConnectionFailed",
+    "CredentialSource",
+    "Done",
+    "Error",
+    "Event",
+    "File",
+    "GoogleCredentials",
+    "HistoryRepair",
+    "Image",
+    "InvalidAnswer",
+    "InvalidRequest",
+    "LimitExceeded",
+    "Limits",
+    "LoginRequired",
+    "MalformedStream",
+    "MemoryStore",
+    "Message",
+    "Metadata",
+    "Model",
+    "Notice",
+    "Opaque",
+    "OpaqueEnd",
+    "OpaqueStart",
+    "Origin",
+    "ParameterFallback",
+    "Policy",
+    "Processor",
+    "Profile",
+    "ProviderError",
+    "ReasoningStore",
+    "Reindexer",
+    "Rejoiner",
+    "Request",
+    "RequestStage",
+    "Retry",
+    "Rule",
+    "Sanitizer",
+    "Stage",
+    "StaleSignatures",
+    "Stats",
+    "Stream",
+    "StreamTimeout",
+    "Text",
+    "TextDelta",
+    "TextEnd",
+    "TextStart",
+    "ThinkSplitter",
+    "Thinking",
+    "ThinkingDelta",
+    "ThinkingEnd",
+    "ThinkingMap",
+    "ThinkingStart",
+    "Timeouts",
+    "Token",
+    "TokenCallback",
+    "Tool",
+    "ToolCall",
+    "ToolCallDelta",
+    "ToolCallEnd",
+    "ToolCallStart",
+    "ToolChoice",
+    "ToolResult",
+    "Transport",
+    "TruncatedStream",
+    "Turn",
+    "Usage",
+    "Verdict",
+    "Wire",
+    "decode",
+    "decode_chunks",
+    "dump_history",
+    "load_history",
+    "parse_history",
+    "partial_marker",
+    "pipe",
+    "repair_messages",
+    "repair_request",
+    "save_history",
+]

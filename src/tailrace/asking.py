@@ -1,0 +1,102 @@
+"""`Model.structured` and `Model.verdict`: turns whose answer is read here before it is returned."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, TypeVar, get_args
+
+from tailrace.adapters.reply import Reply
+from tailrace.assembly import Assembly
+from tailrace.pipeline.attempts import attempt_until_done
+from tailrace.pipeline.driver import Driver
+from tailrace.pipeline.errors import Error, InvalidAnswer, InvalidRequest, MalformedStream
+from tailrace.pipeline.messages import Message, Value
+from tailrace.pipeline.stage import Policy
+from tailrace.pipeline.stats import end_turn
+from tailrace.pipeline.stream import open_stream
+from tailrace.pipeline.turn import Turn
+from tailrace.stages.answers.structured import AskAgain, AskForValue, Mode, Question
+from tailrace.stages.answers.validation import read_schema
+from tailrace.stages.answers.verdicts import Labels
+from tailrace.stages.rewriting import with_instruction
+
+T = TypeVar("T")
+Opener = Callable[[Turn, Driver, list[Policy]], Awaitable[Reply]]
+
+
+class Verdict(Value, frozen=True):
+    """`fields` has the reply's named lines, such as `QUERY: …`, by their upper-case names."""
+
+    label: str
+    fields: dict[str, str]
+    used_default: bool
+    message: Message
+
+    def __repr__(self) -> str:
+        return f"Verdict(label={self.label!r}, used_default={self.used_default})"
+
+
+async def ask_for_value(
+    turn: Turn, assembly: Assembly, opener: Opener, schema: Any, mode: Mode | None, attempts: int
+) -> Any:
+    if attempts < 1 or mode not in (None, *get_args(Mode)):
+        raise InvalidRequest(
+            f"attempts must be 1 or more, and mode one of {', '.join(get_args(Mode))}"
+        )
+    question = Question(read_schema(schema))
+    turn.validates = True
+    driver = Driver([AskForValue(question, mode), *assembly.stages])
+
+    def read(reply: Message) -> Any:
+        return question.read(reply, turn)[1]
+
+    return await _ask(turn, driver, opener, read, [AskAgain(turn, question, attempts)])
+
+
+async def ask_for_verdict(
+    turn: Turn, assembly: Assembly, opener: Opener, names: Iterable[str], default: str | None
+) -> Verdict:
+    labels = Labels(names)
+    if default is not None and default not in labels.labels:
+        raise InvalidRequest("the default must be one of the labels")
+    turn.source = with_instruction(turn.source, labels.instruction())
+
+    def read(reply: Message) -> Verdict:
+        label, fields = labels.read(reply.text, cut=reply.finish != "stop")
+        if label is not None:
+            return Verdict(label, fields, False, reply)
+        if default is None:
+            raise InvalidAnswer("the reply picks none of the labels")
+        turn.notify(
+            "verdict_defaulted", "InvalidAnswer: the default verdict was used", logging.WARNING
+        )
+        return Verdict(default, fields, True, reply)
+
+    return await _ask(turn, assembly.driver, opener, read, [])
+
+
+async def _ask(
+    turn: Turn, driver: Driver, opener: Opener, read: Callable[[Message], T], askers: list[Policy]
+) -> T:
+    policies = driver.policies(turn)
+    reply = Message("assistant")
+
+    async def attempt() -> T:
+        nonlocal reply
+        stream = open_stream(turn, driver, partial(opener, turn, driver, policies))
+        try:
+            reply = await stream.collect()
+        except MalformedStream as error:
+            if not error.is_about_calls:
+                raise
+            reply = stream.message  # The model's fault, not the stream's: it is a bad answer.
+        return read(reply)
+
+    try:
+        answer = await attempt_until_done(turn, askers, attempt)
+    except Error as error:
+        error.partial = error.partial or reply
+        end_turn(turn, policies, error.partial, error)
+        raise
+    end_turn(turn, policies, reply, None)
+    return answer

@@ -1,0 +1,107 @@
+"""The default stages, and the options that every interface takes."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import TypedDict, Unpack
+
+from tailrace.adapters.catalogue import CATALOGUE
+from tailrace.adapters.rules import ProfileSource, read_rules, resolve
+from tailrace.pipeline.driver import Driver
+from tailrace.pipeline.errors import InvalidRequest
+from tailrace.pipeline.limits import Limits, Timeouts
+from tailrace.pipeline.notices import REPAIR_KINDS, Notice
+from tailrace.pipeline.profile import Profile, Target
+from tailrace.pipeline.stage import AnyStage, Stage
+from tailrace.pipeline.turn import Settings
+from tailrace.stages.auth import AuthPump
+from tailrace.stages.call_check import CallCheck
+from tailrace.stages.fallback import ParameterFallback
+from tailrace.stages.recovery import CallRecovery
+from tailrace.stages.rejoiner import Rejoiner
+from tailrace.stages.repair import HistoryRepair
+from tailrace.stages.retry import Retry
+from tailrace.stages.sanitizer import Sanitizer
+from tailrace.stages.splitter import ThinkSplitter
+from tailrace.stages.stale_signatures import StaleSignatures
+from tailrace.stages.thinking import ThinkingMap
+
+_DEFAULT_STAGES: tuple[type[Stage], ...] = (
+    Sanitizer,
+    HistoryRepair,
+    Rejoiner,
+    ThinkingMap,
+    AuthPump,
+    StaleSignatures,
+    ParameterFallback,
+    Retry,
+    ThinkSplitter,
+    CallRecovery,
+    CallCheck,
+)
+_SWITCHES = REPAIR_KINDS | {stage.name for stage in _DEFAULT_STAGES}
+
+
+class Options(TypedDict, total=False):
+    """`stages` run after the default ones, except that a built-in stage takes its default's place.
+
+    With `defaults=False`, `stages` is the whole list. `disable` names stages or kinds of repair.
+    """
+
+    stages: Iterable[AnyStage]
+    defaults: bool
+    disable: Iterable[str]
+    profile: ProfileSource | None
+    on_notice: Callable[[Notice], object] | None
+    limits: Limits
+    timeouts: Timeouts
+
+
+@lru_cache(maxsize=1024)
+def _catalogued(protocol: str, host: str, model: str) -> Profile:
+    return resolve(CATALOGUE, protocol, host, model)
+
+
+class Assembly:
+    def __init__(self, **options: Unpack[Options]) -> None:
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        disable = options.get("disable", ())
+        disabled = frozenset([disable] if isinstance(disable, str) else disable)
+        if unknown := set(disabled - _SWITCHES):
+            known = ", ".join(sorted(_SWITCHES))
+            raise InvalidRequest(f"cannot disable {min(unknown)!r}; the names are {known}")
+        self.settings = Settings(
+            limits=options.get("limits") or Limits(),
+            timeouts=options.get("timeouts") or Timeouts(),
+            disabled=disabled,
+            on_notice=options.get("on_notice"),
+        )
+        stages = list(options.get("stages", ()))
+        if options.get("defaults", True):
+            stages = _with_defaults(stages)
+        self.stages = [stage for stage in stages if getattr(stage, "name", "") not in disabled]
+        self.driver = Driver(self.stages)
+        self._rules = read_rules(options.get("profile"))
+
+    def wire_driver(
+        self, before: Iterable[AnyStage] = (), after: Iterable[AnyStage] = ()
+    ) -> Driver:
+        """The stages for a request that someone else built, whose parameters are its own affair."""
+        return Driver(
+            [*before, *(s for s in self.stages if not isinstance(s, ThinkingMap)), *after]
+        )
+
+    def target(self, protocol: str, host: str, model: str, rules_of: str | None = None) -> Target:
+        """`rules_of` is the host whose catalogue entry applies, if it is not `host` itself."""
+        profile = _catalogued(protocol, host if rules_of is None else rules_of, model)
+        if self._rules:
+            profile = resolve(self._rules, protocol, host, model, profile)
+        return Target(protocol, host, model, profile)
+
+
+def _with_defaults(stages: list[AnyStage]) -> list[AnyStage]:
+    defaults: list[AnyStage] = []
+    for kind in _DEFAULT_STAGES:
+        position = next((n for n, stage in enumerate(stages) if isinstance(stage, kind)), None)
+        defaults.append(kind() if position is None else stages.pop(position))
+    return defaults + stages

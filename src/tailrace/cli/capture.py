@@ -1,0 +1,56 @@
+"""A response as someone saved it: perhaps with curl's headers, perhaps through an editor."""
+
+import re
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from typing import NamedTuple
+
+from tailrace.adapters.protocols import ProtocolName
+from tailrace.pipeline.arguments import parse_arguments
+from tailrace.pipeline.errors import InvalidRequest
+
+_HEAD = re.compile(
+    rb"HTTP/[\d.]+ (\d{3})[^\n]*((?:\n+(?!data:|event:|id:|retry:)[\w-]+:[^\n]*)*)\s*"
+)
+# Within a JSON string a quote is escaped, so text cannot imitate any of these.
+_SIGNS: dict[ProtocolName, bytes] = {
+    "responses": rb'"type"\s*:\s*"response\.|"object"\s*:\s*"response"',
+    "anthropic": rb'"type"\s*:\s*"(?:message_start|content_block_)|"stop_sequence"\s*:',
+    "gemini": rb'"(?:candidates|promptFeedback|usageMetadata)"\s*:',
+    "chat": rb'"choices"\s*:',
+}
+
+
+class Capture(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+    def protocol(self) -> ProtocolName:
+        """The protocol whose sign comes first."""
+        names = list(_SIGNS)
+        if found := re.search(b"|".join(b"(%b)" % sign for sign in _SIGNS.values()), self.body):
+            return names[(found.lastindex or 1) - 1]
+        if re.search(rb'"stop_reason"\s*:', self.body):
+            return "anthropic"
+        if re.search(rb'"error"|\[DONE\]', self.body):
+            return "chat"
+        raise InvalidRequest("not a reply in any known protocol" if self.body else "it is empty")
+
+
+def read_capture(content: bytes) -> Capture:
+    if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        raise InvalidRequest("it is UTF-16; save it as UTF-8")
+    lines = content.removeprefix(BOM_UTF8).replace(b"\r\r\n", b"\n").splitlines()
+    body = b"\n".join(line.rstrip() for line in lines).strip()
+    status, headers = 200, {}
+    while head := _HEAD.match(body):  # Proxies and redirects add heads of their own.
+        pairs = (line.partition(":") for line in head[2].decode("latin-1").split("\n") if line)
+        status, headers = int(head[1]), {name.lower(): value.strip() for name, _, value in pairs}
+        body = body[head.end() :]
+    # Editors trim the blank line that ends the last event. A cut event must stay unfinished.
+    field, _, data = body.rpartition(b"\n")[2].partition(b":")
+    is_whole = (
+        data.strip() == b"[DONE]" or parse_arguments(data.decode(errors="replace")) is not None
+    )
+    is_event = field == b"data" and (is_whole or content.endswith((b"\n\n", b"\r\n\r\n")))
+    return Capture(status, headers, body + b"\n\n" if is_event else body)

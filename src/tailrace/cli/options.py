@@ -1,0 +1,35 @@
+"""Options that several commands take."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from tailrace.adapters.protocols import PROTOCOLS
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+profile_option = click.option("--profile", metavar="FILE", help="A profile file, as probe prints.")
+_MODEL_OPTIONS = (
+    click.option("--base-url", metavar="URL", help="As the protocol's official SDK takes it."),
+    click.option(
+        "--protocol", type=click.Choice(PROTOCOLS), help="Default: the provider's, or chat."
+    ),
+    click.option(
+        "--api-key",
+        metavar="KEY",
+        envvar="TAILRACE_API_KEY",
+        show_envvar=True,
+        help="Default: the provider's usual variable.",
+    ),
+    click.option("--project", metavar="ID", help="For Vertex AI."),
+    click.option("--location", metavar="NAME", help="For Vertex AI."),
+    profile_option,
+)
+
+
+def model_options(command: F) -> F:
+    """Named as `Model` names them."""
+    for option in reversed(_MODEL_OPTIONS):
+        command = option(command)
+    return command

@@ -1,0 +1,130 @@
+"""What a loopback provider says."""
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, Self
+
+from tailrace.adapters.protocols import decoder_for, writer_for
+from tailrace.pipeline import events as ev
+from tailrace.pipeline.accumulator import Accumulator
+from tailrace.pipeline.jsontext import dumps
+from tailrace.pipeline.messages import Block, Finish, Json, Text, Thinking, ToolCall
+from tailrace.pipeline.profile import Target
+from tailrace.pipeline.request import Request
+from tailrace.pipeline.turn import Turn
+
+#: Bytes to send, seconds to pause, or an event to wait for.
+Step = bytes | float | threading.Event
+Ending = Literal["finish", "cut", "hang"]
+
+
+class Raw:
+    """A response, byte for byte. It can `end` properly, `cut` the connection, or `hang`.
+
+    With `status=None` nothing is sent at all before the connection is cut or left hanging.
+    """
+
+    def __init__(
+        self,
+        steps: bytes | Iterable[Step] = (),
+        *,
+        status: int | None = 200,
+        headers: Mapping[str, str] | None = None,
+        end: Ending = "finish",
+    ) -> None:
+        self.steps = [steps] if isinstance(steps, bytes) else steps
+        self.status = status
+        self.headers = {"content-type": "text/event-stream", **(headers or {})}
+        self.end = end
+
+    @classmethod
+    def json(cls, body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Self:
+        return cls(
+            dumps(body),
+            status=status,
+            headers={"content-type": "application/json", **(headers or {})},
+        )
+
+    @classmethod
+    def error(
+        cls, status: int, message: str = "failed", headers: Mapping[str, str] | None = None
+    ) -> Self:
+        return cls.json(
+            {"type": "error", "error": {"code": status, "message": message}}, status, headers
+        )
+
+
+class Answer:
+    """A well-formed reply, in whichever protocol is asked for, streamed or whole.
+
+    Its text is cut into deltas of `size` characters.
+    """
+
+    def __init__(self, *content: str | Block, finish: Finish | None = None, size: int = 4) -> None:
+        self.events = events_of(*content, finish=finish, size=size)
+
+    def frames(self, protocol: str, model: str = "test-model") -> list[bytes]:
+        """The stream's events, each with its closing blank line."""
+        writer, _ = self._writer(protocol, model)
+        last: list[Json] = []
+        if protocol in ("chat", "gemini"):
+            last = [{**writer.envelope(), writer.decoder.usage_key: writer.decoder.raw_usage}]
+            last[0][writer.choices_key] = [{"index": 0, writer.finish_key: "pending"}]
+        payloads = [*writer.write([], self.events[:-1]), *writer.write(last, self.events[-1:])]
+        return [frame + b"\n\n" for frame in writer.frames(payloads)]
+
+    def body(self, protocol: str, model: str = "test-model") -> Json:
+        """The reply as one JSON body."""
+        writer, accumulator = self._writer(protocol, model)
+        body: Json = writer.whole(None, accumulator.message)
+        return body
+
+    def _writer(self, protocol: str, model: str) -> tuple[Any, Accumulator]:
+        accumulator = Accumulator()
+        accumulator.add(self.events)
+        decoder = decoder_for(protocol)(Turn(Request(), Target(protocol)))
+        decoder.id, decoder.model = "reply_1", model
+        decoder.note_usage(_usage(protocol, sum(isinstance(e, ev.BlockDelta) for e in self.events)))
+        return writer_for(protocol)(decoder, accumulator.block, "reasoning_content"), accumulator
+
+
+def _usage(protocol: str, output: int) -> Json:
+    if protocol == "gemini":
+        return {
+            "promptTokenCount": 1,
+            "candidatesTokenCount": output,
+            "totalTokenCount": output + 1,
+        }
+    if protocol == "chat":
+        return {"prompt_tokens": 1, "completion_tokens": output, "total_tokens": output + 1}
+    return {"input_tokens": 1, "output_tokens": output, "total_tokens": output + 1}
+
+
+def events_of(*content: str | Block, finish: Finish | None = None, size: int = 4) -> list[ev.Event]:
+    """The events of a reply with these blocks. By default it finishes as such a reply should."""
+    blocks = [Text(block) if isinstance(block, str) else block for block in content]
+    events = [event for index, block in enumerate(blocks) for event in _events(index, block, size)]
+    return [*events, ev.Done(finish or ("tool_calls" if ToolCall in map(type, blocks) else "stop"))]
+
+
+def _events(index: int, block: Block, size: int) -> Iterator[ev.Event]:
+    def deltas(kind: type[ev.BlockDelta], text: str) -> Iterator[ev.Event]:
+        return (kind(index, text[start : start + size]) for start in range(0, len(text), size))
+
+    if isinstance(block, Text):
+        yield ev.TextStart(index)
+        yield from deltas(ev.TextDelta, block.text)
+        yield ev.TextEnd(index, block.signature, block.wire)
+    elif isinstance(block, Thinking):
+        yield ev.ThinkingStart(index, block.channel)
+        yield from deltas(ev.ThinkingDelta, block.text)
+        yield ev.ThinkingEnd(index, block.signature, block.wire, block.redacted)
+    elif isinstance(block, ToolCall):
+        yield ev.ToolCallStart(index, block.id, block.name)
+        yield from deltas(ev.ToolCallDelta, block.raw or dumps(block.arguments).decode())
+        yield ev.ToolCallEnd(
+            index, block.arguments if block.complete else None, block.signature, block.wire
+        )
+    else:
+        yield ev.OpaqueStart(index, getattr(block, "kind", "media"))
+        yield ev.OpaqueEnd(index, block)  # type: ignore[arg-type]

@@ -1,0 +1,42 @@
+"""The whole pipeline as an httpx or httpx2 transport."""
+
+from typing import Any, Self
+
+from tailrace.pipeline.host import BlockingHost, Host, run_now
+from tailrace.transport.core import TransportCore
+
+
+class AsyncTransport(TransportCore):
+    """For `httpx.AsyncClient(transport=…)`, or httpx2's."""
+
+    _host = Host()
+
+    async def handle_async_request(self, request: Any) -> Any:
+        return await self._handle(request)
+
+    async def aclose(self) -> None:
+        await self._sender.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+class Transport(TransportCore):
+    """For `httpx.Client(transport=…)`, or httpx2's."""
+
+    _host = BlockingHost()
+
+    def handle_request(self, request: Any) -> Any:
+        return run_now(self._handle(request))
+
+    def close(self) -> None:
+        run_now(self._sender.aclose())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
