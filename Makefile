@@ -1,0 +1,41 @@
+# Needs only Python 3.11+ and make. Everything is installed under this folder.
+PYTHON ?= python3
+UV := .tools/uv/bin/uv
+RUN := $(UV) run --quiet --python $(PYTHON)
+
+.PHONY: run test lint bench chart live fuzz
+
+run: $(UV)
+	$(RUN) --no-dev tailrace replay examples/captures/*.sse
+
+test: $(UV)
+	$(RUN) pytest
+
+lint: $(UV)
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy --strict
+	$(RUN) lint-imports
+
+bench: $(UV)
+	$(RUN) python -m benchmarks $(ARGS)
+
+chart: $(UV)
+	$(RUN) --group chart python -m benchmarks.chart
+
+fuzz: $(UV)
+	$(RUN) --group fuzz python -m tests.fuzz $(ARGS)
+
+# A real server and model for tests/live. Needs micromamba.
+live: .tools/llama/bin/llama-server .tools/smol.gguf
+
+.tools/llama/bin/llama-server:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/llama -c conda-forge "llama.cpp=*=cpu*"
+
+.tools/smol.gguf: | $(UV)
+	$(RUN) --isolated --only-group live python tests/live/small_gguf.py $@.part
+	mv $@.part $@
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/python -m pip install --quiet uv

@@ -1,0 +1,50 @@
+import os
+
+# google-auth reads this at import. With it, no test can reach for a metadata server.
+os.environ["NO_GCE_CHECK"] = "true"
+
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tailrace.testing import Provider
+from tests.live.server import llama_server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+_AMBIENT = ("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "GCLOUD_", "CLOUD_ML_", "OPENROUTER_")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch, tmp_path):
+    """No real key, login or proxy can reach a test."""
+    for name in list(os.environ):
+        if name.startswith(_AMBIENT) or name.upper().endswith(("_PROXY", "_API_KEY")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path / "gcloud"))
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def serve():
+    """Starts loopback providers, and stops them after the test."""
+    with ExitStack() as stack:
+        yield lambda *replies, **options: stack.enter_context(Provider(*replies, **options))
+
+
+@pytest.fixture(scope="session")
+def llama_url():
+    with llama_server() as url:
+        yield url
