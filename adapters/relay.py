@@ -1,8 +1,7 @@
 """Passes a stream's frames on as they came, until a stage changes their events. No I/O."""
 
-from collections import deque
-
 from tailrace.adapters.decoder import SHAPE_ERRORS, Decoder
+from tailrace.adapters.ledger import Ledger
 from tailrace.adapters.protocols import writer_for
 from tailrace.adapters.reader import Reader
 from tailrace.adapters.writer import payload_of
@@ -14,7 +13,11 @@ from tailrace.pipeline.stream import Tally
 from tailrace.pipeline.watch import Watch
 
 # SDKs that split decoded text into lines would cut an event at these.
-_LINE_LOOKALIKES = {"\u2028": rb"\u2028", "\u2029": rb"\u2029", "\x85": rb"\u0085"}
+_LINE_LOOKALIKES = {
+    "\u2028".encode(): rb"\u2028",
+    "\u2029".encode(): rb"\u2029",
+    "\x85".encode(): rb"\u0085",
+}
 
 
 class Relay(Reader):
@@ -32,18 +35,16 @@ class Relay(Reader):
         self._writer = writer_for(decoder.protocol)(decoder, self.tally.block, reasoning_field)
         self._delegated = delegated
         self._ready: list[bytes] = []
-        self._rewriting = False
-        self._held: deque[bytes] = deque()
-        self._held_bytes = 0
-        #: So many more of the held frames may go once so many events in all have been matched.
-        self._releases: deque[tuple[int, int]] = deque()
-        self._undecided = 0
-        self._expected: deque[Event] = deque()
-        self._decoded = self._matched = self._passed = 0
-        self._unsent: deque[Event] = deque()
+        #: None once the writer has taken over.
+        self._ledger: Ledger | None = Ledger()
+        #: Nothing is held, so a frame whose deltas come through the stages can go at once.
+        self._in_step = False
+        #: What the writer would need to know of the forwarded part of the stream.
         self._landmarks: list[bytes] = []
         self._structure: list[Event] = []
-        self._in_step = False
+        #: What the writer has yet to be shown.
+        self._unseen: list[bytes] = []
+        self._unwritten: list[Event] = []
 
     def feed(self, chunk: bytes) -> list[Event]:
         if not chunk:
@@ -54,18 +55,23 @@ class Relay(Reader):
             return self.end(error)
         if not frames:
             return self.feed_frames(frames)
-        decoder = self.decoder
+        decoder, untidy = self.decoder, self._writer.untidy_mark
         emitted: list[Event] = []
         for frame in frames:
-            events = self.feed_frames([frame])
-            if self._in_step and events is decoder.out:  # Only deltas come back as the same list.
-                self._ready.append(frame)
-                self.tally.events += events
-                continue
-            self._took(frame, events)
-            emitted += events
             if self.over:
-                break
+                self._pass_trailer(frame)
+                continue
+            events = self.feed_frames([frame])
+            # Only untouched deltas come back as the decoder's own list.
+            if self._in_step and events is decoder.out:
+                self.tally.events += events
+                if untidy and untidy in frame:
+                    self._ready += self._writer.tidied([frame])
+                else:
+                    self._ready.append(frame)
+            else:
+                self._took(frame, events)
+                emitted += events
         return emitted
 
     def end(self, cause: Error | None = None) -> list[Event]:
@@ -73,77 +79,61 @@ class Relay(Reader):
         self._took(b"", events)
         return events
 
+    def _pass_trailer(self, frame: bytes) -> None:
+        """A comment or `[DONE]` after the last event."""
+        if self._in_step and (_is_comment(frame) or frame.endswith(b"[DONE]")):
+            self._ready.append(frame)
+
     def _took(self, frame: bytes, events: list[Event]) -> None:
-        decoder = self.decoder
+        decoder, ledger = self.decoder, self._ledger
         failed = self.error is not None
-        if frame and not failed:
-            self._held.append(frame)
-            self._held_bytes += len(frame)
-            self._undecided += 1
-        if not self._rewriting:
-            self._expected += decoder.out
-            self._decoded += len(decoder.out)
-            if not decoder.undecided:
-                self._releases.append((self._undecided, self._decoded))
-                self._undecided = 0
+        if ledger is None:
+            self._unseen += [frame] if frame and not failed else []
+        else:
+            ledger.hold(b"" if failed else frame, decoder.out, decoder.undecided)
             # Frames that say nothing could otherwise pile up behind a held call without limit.
-            if (
-                decoder.mended
-                or failed
-                or self.framer.is_json
-                or self._held_bytes > decoder.limits.event_bytes
-            ):
-                self._take_over()
+            crowded = ledger.size > decoder.limits.event_bytes
+            if decoder.mended or failed or crowded or self.framer.is_json:
+                self._take_over(ledger)
         self.gave([] if self._delegated else events)
 
     def gave(self, events: list[Event]) -> None:
         """The last stage emitted these."""
         self.tally.events += events
-        self._unsent += events
-        if not self._rewriting:
-            expected = self._expected
-            if all(expected and expected.popleft() == event for event in events):
-                self._matched += len(events)
-                self._forward()
-            else:
-                self._take_over()
-        if self._rewriting and (self._unsent or not self._delegated):
+        if (ledger := self._ledger) is not None:
+            events = ledger.match(events)
+            self._forward(*ledger.release())
+            self._in_step = not (self._delegated or ledger.frames)
+            if not events:
+                return
+            self._take_over(ledger)
+        self._unwritten += events
+        # An async stage's events come later than their frames, which wait to carry them.
+        if self._unwritten or not self._delegated:
             self._rewrite()
-        self._in_step = not (self._rewriting or self._delegated or self._held or self._unsent)
 
-    def _forward(self) -> None:
-        while self._releases and self._releases[0][1] <= self._matched:
-            frames, events = self._releases.popleft()
-            for _ in range(frames):
-                frame = self._held.popleft()
-                self._held_bytes -= len(frame)
-                self._ready.append(frame)
-                if any(mark in frame for mark in self._writer.landmarks):
-                    self._landmarks.append(frame)
-            passed = (self._unsent.popleft() for _ in range(events - self._passed))
-            self._structure += (event for event in passed if not isinstance(event, BlockDelta))
-            self._passed = events
+    def _forward(self, frames: list[bytes], events: list[Event]) -> None:
+        if frames:
+            marks = self._writer.landmarks
+            self._landmarks += [f for f in frames if any(mark in f for mark in marks)]
+            self._ready += self._writer.tidied(frames)
+        self._structure += [event for event in events if not isinstance(event, BlockDelta)]
 
-    def _take_over(self) -> None:
-        self._rewriting = True
-        self._expected.clear()
+    def _take_over(self, ledger: Ledger) -> None:
+        self._ledger, self._in_step = None, False
+        self._unseen, self._unwritten = list(ledger.frames), ledger.unsent()
 
     def _rewrite(self) -> None:
-        writer, events = self._writer, list(self._unsent)
-        frames: list[Json] = []
+        writer = self._writer
+        unseen, events, self._unseen, self._unwritten = self._unseen, self._unwritten, [], []
+        self._ready += filter(_is_comment, unseen)
         try:
             if self._landmarks or self._structure:
-                writer.resume([p for f in self._landmarks if (p := payload_of(f))], self._structure)
+                writer.resume(_payloads(self._landmarks), self._structure)
                 self._landmarks, self._structure = [], []
-            for frame in self._held:
-                if (payload := payload_of(frame)) is not None:
-                    frames.append(payload)
-                elif frame.startswith(b":") and b"data:" not in frame:
-                    self._ready.append(frame)
+            frames = _payloads(unseen)
             if self.whole is not None and self.error is None:
                 frames, self.whole = writer.as_frames(self.whole), None
-            self._held.clear()
-            self._unsent.clear()
             self._ready += writer.frames(writer.write(frames, events))
         except SHAPE_ERRORS as error:
             raise MalformedStream(
@@ -164,6 +154,14 @@ class Relay(Reader):
         data = b"\n\n".join(ready)
         ready.clear()
         if not data.isascii():
-            for char, escape in _LINE_LOOKALIKES.items():
-                data = data.replace(char.encode(), escape)
+            for lookalike, escape in _LINE_LOOKALIKES.items():
+                data = data.replace(lookalike, escape)
         return data.replace(b"\n", b"\r\n") if self.framer.crlf else data
+
+
+def _is_comment(frame: bytes) -> bool:
+    return frame.startswith(b":") and b"data:" not in frame
+
+
+def _payloads(frames: list[bytes]) -> list[Json]:
+    return [payload for frame in frames if (payload := payload_of(frame)) is not None]

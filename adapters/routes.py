@@ -17,6 +17,7 @@ _ROUTES = (
     ),
     ("chat", r"/publishers/mistralai/models/(?P<model>[^/]+):(?:streamR|r)awPredict$"),
 )
+_CHOICE_COUNTS = ("n", "candidateCount", "candidate_count")
 
 
 class Route(NamedTuple):
@@ -32,6 +33,12 @@ class Route(NamedTuple):
 
     def streams(self, body: Json) -> bool:
         return self.path_streams or body.get("stream") is True
+
+    def wants_several(self, body: Json) -> bool:
+        """Whether the request asks for more than one choice."""
+        config = body.get("generationConfig") or body.get("generation_config")
+        counts = {**config, **body} if isinstance(config, dict) else body
+        return any(counts.get(key) not in (None, 1) for key in _CHOICE_COUNTS)
 
 
 def find_route(path: str) -> Route | None:

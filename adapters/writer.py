@@ -22,6 +22,8 @@ class Writer(ABC):
 
     #: Frames that `resume` must be shown, if they were forwarded, hold one of these.
     landmarks: ClassVar[tuple[bytes, ...]] = ()
+    #: A frame of nothing but a delta needs `tidied` only if it holds this.
+    untidy_mark: ClassVar[bytes] = b""
     finish_words: ClassVar[dict[Finish, str]]
     names_events: ClassVar[bool] = False
 
@@ -48,6 +50,10 @@ class Writer(ABC):
     @abstractmethod
     def whole(self, body: Json | None, message: Message) -> Json:
         """The provider's whole reply, or a new one, with the message in it."""
+
+    def tidied(self, frames: list[bytes]) -> list[bytes]:
+        """Frames that are being forwarded, with any edits that the protocol's SDKs need."""
+        return frames
 
     def failure(self, error: ProviderError) -> Json:
         """The frame by which this protocol's SDKs recognise an error."""
@@ -95,6 +101,8 @@ class ChunkWriter(Writer):
 
     choices_key: ClassVar[str]
     finish_key: ClassVar[str]
+    #: Whether one chunk can carry the content of several events.
+    shares_chunks: ClassVar[bool] = False
 
     def __init__(
         self, decoder: Decoder, block: Callable[[int], Block], reasoning_field: str
@@ -121,7 +129,10 @@ class ChunkWriter(Writer):
         choices = chunk.get(self.choices_key) or ()
         return next((choice for choice in choices if not choice.get("index")), None)
 
-    def write(self, frames: list[Json], events: list[ev.Event]) -> Iterator[Json | bytes]:
+    def write(self, frames: list[Json], events: list[ev.Event]) -> Iterable[Json | bytes]:
+        return self.chunks(frames, events)
+
+    def chunks(self, frames: list[Json], events: list[ev.Event]) -> list[Json]:
         chunks = [chunk for frame in frames for chunk in self._stripped(frame)]
         # The first new content rides in the provider's own chunk, beside its logprobs.
         carrier = self.first_choice(chunks[-1]) if chunks else None
@@ -133,8 +144,8 @@ class ChunkWriter(Writer):
                     chunks.append(self._blank())
                     carrier = chunks[-1][self.choices_key][0]
                 self.fill(carrier, content)
-                carrier = None
-        yield from chunks
+                carrier = carrier if self.shares_chunks else None
+        return chunks
 
     def _blank(self) -> Json:
         choice: Json = {"index": 0}

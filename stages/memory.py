@@ -2,9 +2,9 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, Protocol
 
 import msgspec
@@ -15,6 +15,7 @@ from tailrace.pipeline.jsontext import without_lone_surrogates
 from tailrace.pipeline.limits import MIB
 from tailrace.pipeline.messages import (
     Block,
+    Json,
     Media,
     Message,
     Opaque,
@@ -27,6 +28,10 @@ from tailrace.pipeline.messages import (
 from tailrace.pipeline.turn import Turn
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
+_Reasoned = Text | Thinking | ToolCall
+# Images and server-side results can be large, so only their places are stored.
+_ANY_OTHER_BLOCK = Opaque("", Wire("", {}))
+_RESTORED = "put back reasoning that the runtime dropped"
 
 
 class ReasoningStore(Protocol):
@@ -100,43 +105,42 @@ class Conversation:
 
     def entry(self, reply: Message) -> tuple[str, bytes] | None:
         """What to store for the reply that continues this conversation."""
-        if not (_reasoning(reply.blocks) or self._turn.profile.needs_reasoning):
-            return None
-        key, run = self._runs[-1] if self._runs else ("", [])
-        digest = self._before_last.copy() if key else self._digest.copy()
-        blocks = reply.blocks if _reasoning(reply.blocks) else ()
-        kept = Message(
-            "assistant",
-            tuple(b for b in blocks if not isinstance(b, Media | Opaque)),
-            wire=reply.wire,
-        )
-        return self._key_after(digest, [*run, reply] if key else [reply]), dump_history(
-            [kept]
-        ).encode()
+        # After a prefill or a paused turn, the runtime will send both as one turn of the model's.
+        continues, earlier = self._runs[-1] if self._runs else ("", [])
+        run = [*earlier, reply] if continues else [reply]
+        blocks = _blocks_of(run)
+        if not _reasoning(blocks):
+            if not self._turn.profile.needs_reasoning:
+                return None
+            blocks = []  # Only so that this turn is not taken for a miss.
+        kept = tuple(b if isinstance(b, _Reasoned) else _ANY_OTHER_BLOCK for b in blocks)
+        key = self._key_after((self._before_last if continues else self._digest).copy(), run)
+        return key, dump_history([Message("assistant", kept, wire=reply.wire)]).encode()
 
-    def restored(self, stored: Sequence[bytes | None]) -> list[Message]:
-        turn, found = self._turn, dict(zip(self.keys, stored, strict=True))
-        messages: list[Message] = []
-        missed = 0
+    def read(self, values: Sequence[bytes | None]) -> dict[str, Message]:
+        """The replies that a store has for `keys`."""
+        pairs = zip(self.keys, values, strict=True)
+        return {key: parse_history(value)[0] for key, value in pairs if value is not None}
+
+    def restored(self, replies: Mapping[str, Message]) -> list[Message]:
+        turn, missed = self._turn, 0
         for key, run in self._runs:
-            if key:
-                blocks = [block for message in run for block in message.blocks]
-                if (value := found[key]) is None:
-                    missed += not _reasoning(blocks) and (
-                        ToolCall in map(type, blocks) or not turn.request.tools
-                    )
-                elif _lacks(run, original := parse_history(value)[0]):
-                    if turn.repair(
-                        "reasoning_restored", "put back reasoning that the runtime dropped"
-                    ):
-                        run = [_with_reasoning(run[0], blocks, original)]
-            messages += run
+            if not key:
+                continue
+            blocks = _blocks_of(run)
+            if key not in replies:
+                matters = ToolCall in map(type, blocks) or not turn.request.tools
+                missed += matters and not _reasoning(blocks)
+            elif _lacks(run, replies[key]) and turn.repair("reasoning_restored", _RESTORED):
+                run[:] = [_with_reasoning(run[0], blocks, replies[key])]
         if missed and turn.profile.needs_reasoning:
-            turn.notify(
-                "reasoning_missing",
-                f"the model needs the reasoning of {missed} turns, which is not stored",
-            )
-        return messages
+            said = f"the model needs the reasoning of {missed} turns, which is not stored"
+            turn.notify("reasoning_missing", said)
+        return [message for _, run in self._runs for message in run]
+
+
+def _blocks_of(run: list[Message]) -> list[Block]:
+    return [block for message in run for block in message.blocks]
 
 
 def _encoded(value: object) -> bytes:
@@ -162,7 +166,7 @@ def _reasoning(blocks: Iterable[Block]) -> set[str]:
     """The signatures among these blocks, and a mark if there is thinking."""
     marks = set()
     for block in blocks:
-        if isinstance(block, Text | Thinking | ToolCall) and block.signature:
+        if isinstance(block, _Reasoned) and block.signature:
             marks.add(block.signature)
         if isinstance(block, Thinking) and (
             block.text or block.tags or block.channel or block.wire
@@ -174,49 +178,51 @@ def _reasoning(blocks: Iterable[Block]) -> set[str]:
     return marks
 
 
+def _signed_fields(message: Message) -> Json:
+    """Some protocols keep signed reasoning in the message's own fields."""
+    fields = message.wire.data if message.wire else {}
+    return {name: v for name, v in fields.items() if "reasoning" in name or "thinking" in name}
+
+
 def _lacks(run: list[Message], original: Message) -> bool:
-    """Some protocols keep signed reasoning in the message's own fields, so those count too."""
-    blocks = [block for message in run for block in message.blocks]
+    """Whether any of the original's reasoning is missing, blanked or garbled."""
     given = [
         b
-        for b in blocks
+        for b in _blocks_of(run)
         if not isinstance(b, Thinking) or b.text or b.wire or not original.thinking
     ]
-    fields = original.wire.data if original.wire else {}
-    kept = run[0].wire.data if run[0].wire else {}
-    signed_fields = {name for name in fields if "reasoning" in name or "thinking" in name}
-    return not (_reasoning(original.blocks) <= _reasoning(given) and signed_fields <= kept.keys())
+    has_fields = _signed_fields(original).items() <= _signed_fields(run[0]).items()
+    return not (has_fields and _reasoning(original.blocks) <= _reasoning(given))
 
 
 def _with_reasoning(first: Message, blocks: list[Block], original: Message) -> Message:
     """The runtime's blocks in the original's order, with the original's reasoning."""
     calls = iter([block for block in blocks if isinstance(block, ToolCall)])
-    texts: list[Block] = [block for block in blocks if isinstance(block, Text)]
-    keeps_own_text = not any(
-        isinstance(b, Text) and (b.signature or b.wire) for b in original.blocks
-    )
+    others = iter([block for block in blocks if not isinstance(block, _Reasoned)])
+    texts = [block for block in blocks if isinstance(block, Text)]
+    originals = [block for block in original.blocks if isinstance(block, Text)]
+    # The runtime's text keeps its cache marks, but it may have joined or unsigned the original's.
+    if len(texts) != len(originals) or any(text.signature or text.wire for text in originals):
+        texts = originals
+    next_text = iter(texts)
     merged: list[Block] = []
     for block in original.blocks:
         if isinstance(block, ToolCall):
             call = next(calls, block)
-            merged.append(
-                replace(call, signature=block.signature, wire=_both(block.wire, call.wire))
-            )
-        elif isinstance(block, Text) and keeps_own_text:
-            merged, texts = merged + texts, []
-        else:
+            wire = _both(block.wire, call.wire)
+            merged.append(replace(call, signature=block.signature, wire=wire))
+        elif isinstance(block, Text):
+            merged.append(next(next_text))
+        elif isinstance(block, Thinking):
             merged.append(block)
-    others = [block for block in blocks if not isinstance(block, Text | Thinking | ToolCall)]
-    lead = next(
-        (n for n, block in enumerate(merged) if not isinstance(block, Thinking)), len(merged)
-    )
-    merged[lead:lead] = others
-    return replace(first, blocks=tuple(merged), wire=_both(original.wire, first.wire))
+        else:
+            merged += islice(others, 1)
+    if (wire := _both(original.wire, first.wire)) is not None:
+        wire = replace(wire, data=wire.data | _signed_fields(original))
+    return replace(first, blocks=(*merged, *others), wire=wire)
 
 
 def _both(original: Wire | None, given: Wire | None) -> Wire | None:
-    return (
-        Wire(given.protocol, original.data | given.data)
-        if original and given
-        else original or given
-    )
+    if original and given:
+        return Wire(given.protocol, original.data | given.data)
+    return original or given

@@ -9,7 +9,7 @@ from tailrace.adapters.decoder import Decoder
 from tailrace.adapters.dialect import merged
 from tailrace.adapters.writer import Writer
 from tailrace.pipeline import events as ev
-from tailrace.pipeline.messages import Block, Finish, Json, Message
+from tailrace.pipeline.messages import Block, Finish, Json, Message, Opaque
 
 _DELTAS = {
     ev.TextDelta: ("text_delta", "text"),
@@ -89,9 +89,7 @@ class AnthropicWriter(Writer):
             kind, field = _DELTAS[type(event)]
             yield self._delta(event.index, {"type": kind, field: event.text})
         elif isinstance(event, ev.ToolCallStart):
-            yield self._start(
-                event.index, {**write_block(self.block(event.index), self.dialect), "input": {}}
-            )
+            yield self._start(event.index, {**self._written(self.block(event.index)), "input": {}})
         elif isinstance(event, ev.BlockEnd):
             yield from self._end(event.index)
         elif isinstance(event, ev.Done):
@@ -102,7 +100,7 @@ class AnthropicWriter(Writer):
             yield {"type": "message_stop"}
 
     def _end(self, index: int) -> Iterator[Json]:
-        written = write_block(self.block(index), self.dialect)
+        written = self._written(self.block(index))
         if index not in self._indexes:  # It had no deltas, so it goes whole.
             yield self._start(index, written)
         elif written["type"] == "thinking" and written["signature"]:
@@ -113,6 +111,10 @@ class AnthropicWriter(Writer):
             ]:
                 yield self._delta(index, {"type": "citations_delta", "citation": citation})
         yield {"type": "content_block_stop", "index": self._indexes[index]}
+
+    def _written(self, block: Block) -> Json:
+        """A server-side call that was cut could not go in a request, but is part of the reply."""
+        return block.wire.data if isinstance(block, Opaque) else write_block(block, self.dialect)
 
     def _start(self, index: int, block: Json) -> Json:
         self._indexes[index] = self._next_index
@@ -139,9 +141,13 @@ class AnthropicWriter(Writer):
         }
 
     def as_frames(self, body: Any) -> list[Json]:
-        return [{"type": "message_start", "message": body}]
+        delta = {key: value for key, value in body.items() if key.startswith("stop_")}
+        return [
+            {"type": "message_start", "message": body},
+            {"type": "message_delta", "delta": delta},
+        ]
 
     def whole(self, body: Json | None, message: Message) -> Json:
-        content = [write_block(block, self.dialect) for block in message.blocks]
+        content = [self._written(block) for block in message.blocks]
         stop_reason = self.finish_word(message.finish, message.raw_finish)
         return {**(body or self._shell()), "content": content, "stop_reason": stop_reason}

@@ -6,17 +6,21 @@ from typing import Any, ClassVar
 
 from tailrace.adapters.chat.fields import MODELLED, REASONING_FIELDS
 from tailrace.adapters.chat.messages import write_call
-from tailrace.adapters.decoder import Decoder
+from tailrace.adapters.chat.tidy import CHUNK, Tidier, put_usage_last
+from tailrace.adapters.decoder import SHAPE_ERRORS, Decoder
 from tailrace.adapters.dialect import present, without
-from tailrace.adapters.writer import ChunkWriter
+from tailrace.adapters.sse import write_frame
+from tailrace.adapters.writer import ChunkWriter, payload_of
 from tailrace.pipeline import events as ev
+from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Block, Finish, Json, Message, Opaque, Thinking, ToolCall
 
-_CHUNK = "chat.completion.chunk"
+_TIDIED = "edited chunks that an SDK would have added up wrongly"
 
 
 class ChatWriter(ChunkWriter):
-    landmarks = (b'"assistant"',)
+    landmarks = (b'"function_call"',)
+    untidy_mark = b'"assistant"'
     choices_key = "choices"
     finish_key = "finish_reason"
     finish_words: ClassVar[dict[Finish, str]] = {
@@ -32,43 +36,76 @@ class ChatWriter(ChunkWriter):
         super().__init__(decoder, block, reasoning_field)
         self._calls: dict[int, int] = {}
         self._fields: dict[int, str] = {}
-        self._has_role = False
+        self._tidier = Tidier(reasoning_field)
+        #: The provider answers in `function_call`, so the request must have had `functions`.
+        self._legacy = False
         self._created = int(time.time())
 
     def resume(self, frames: list[Json], events: list[ev.Event]) -> None:
-        self._has_role = bool(frames)
+        choices = filter(None, map(self.first_choice, frames))
+        self._legacy = any((choice.get("delta") or {}).get("function_call") for choice in choices)
         for event in events:
             self.content(event)
 
     def finish_word(self, finish: Finish | None, raw: str | None) -> str:
+        if self._legacy and finish == "tool_calls":
+            return "function_call"
         return self.finish_words.get(finish or "stop") or raw or "stop"
 
     def envelope(self) -> Json:
         decoder = self.decoder
         return {
             "id": decoder.id or "",
-            "object": _CHUNK,
+            "object": CHUNK,
             "created": self._created,
             "model": decoder.model or "",
         }
 
+    def tidied(self, frames: list[bytes]) -> list[bytes]:
+        payloads = [payload_of(frame) for frame in frames]
+        chunks = [payload for payload in payloads if payload is not None]
+        try:
+            changed = [chunk for chunk in chunks if self._tidier.chunk(chunk)]
+        except SHAPE_ERRORS:  # In a choice that the decoder does not read.
+            return frames
+        if self.decoder.done:
+            changed += put_usage_last(chunks)
+        if not changed or not self.decoder.turn.repair("wire_form", _TIDIED):
+            return frames
+        edited = set(map(id, changed))
+        return [
+            write_frame(dumps(payload)) if id(payload) in edited else frame
+            for frame, payload in zip(frames, payloads, strict=True)
+        ]
+
     def write(self, frames: list[Json], events: list[ev.Event]) -> Iterator[Json | bytes]:
         for frame in frames:
             self._created = frame.get("created") or self._created
-        for chunk in super().write(frames, events):
-            assert isinstance(chunk, dict)
-            chunk["object"] = _CHUNK
-            if not self._has_role and (choice := self.first_choice(chunk)) is not None:
-                choice["delta"]["role"], self._has_role = "assistant", True
-            yield chunk
-        if events and type(events[-1]) is ev.Done:
+            choice = self.first_choice(frame)
+            if frame.get("object") != "" or (choice and choice.get("delta")):
+                frame["object"] = CHUNK
+            if choice is not None:
+                choice["delta"] = without(choice.get("delta") or {}, "role")
+            self._tidier.chunk(frame)
+        chunks, introduced = self.chunks(frames, events), self._tidier.introduced
+        for chunk in chunks:
+            if 0 not in introduced and (choice := self.first_choice(chunk)) is not None:
+                choice["delta"]["role"] = "assistant"
+                introduced.add(0)
+        done = bool(events) and type(events[-1]) is ev.Done
+        if done:
+            put_usage_last(chunks)
+        yield from chunks
+        if done:
             yield b"[DONE]"
 
     def strip(self, choice: Json) -> None:
         # Some servers repeat the text in these, which would undo a stage's work.
-        given = choice.pop("message", None)
+        choice.pop("message", None)
         choice.pop("text", None)
-        choice["delta"] = without(choice.get("delta") or given or {}, "role", *MODELLED)
+        delta = choice.get("delta") or {}
+        self._legacy |= bool(delta.get("function_call"))
+        choice["delta"] = without(delta, *MODELLED)
         choice["index"] = 0
         choice.setdefault("finish_reason", None)
 
@@ -77,7 +114,7 @@ class ChatWriter(ChunkWriter):
 
     def content(self, event: ev.Event) -> Json | None:
         if type(event) is ev.TextDelta:
-            return {"content": event.text}
+            return {self._text_field(): event.text}
         if type(event) is ev.ThinkingDelta:
             # LlamaIndex discards a first chunk that has no content.
             return {"content": "", self._fields[event.index]: event.text}
@@ -104,16 +141,21 @@ class ChatWriter(ChunkWriter):
             return self._call(event.index, event.block.wire.data)
         return None
 
+    def _text_field(self) -> str:
+        return "refusal" if self.decoder.details.get("refusal") else "content"
+
     def _field(self, channel: str) -> str:
         return channel if channel in REASONING_FIELDS else self.reasoning_field
 
     def _call(self, index: int, fields: Json) -> Json:
+        if self._legacy and "function" in fields:
+            return {"function_call": fields["function"]}
         return {
             "tool_calls": [{"index": self._calls.setdefault(index, len(self._calls)), **fields}]
         }
 
     def as_frames(self, body: Any) -> list[Json]:
-        for choice in body["choices"][1:]:
+        for choice in body["choices"]:
             choice["delta"] = choice.pop("message", {})
             for position, call in enumerate(choice["delta"].get("tool_calls") or ()):
                 call["index"] = position
@@ -134,12 +176,16 @@ class ChatWriter(ChunkWriter):
             for b in message.blocks
             if isinstance(b, ToolCall | Opaque)
         ]
-        written = without(choice.get("message") or self.dialect.own(message.wire), *MODELLED)
-        written |= {"role": "assistant", "content": message.text or (None if calls else "")}
+        given = choice.get("message") or self.dialect.own(message.wire)
+        self._legacy = bool(given.get("function_call"))
+        written = {**without(given, *MODELLED), "role": "assistant", "content": None}
+        written[self._text_field()] = message.text or (None if calls else "")
         for block in message.blocks:
             if isinstance(block, Thinking) and block.text:
                 written[self._field(block.channel)] = message.thinking
                 break
+        if self._legacy and calls:
+            written["function_call"] = calls.pop()["function"]
         choice["message"] = written | present(tool_calls=calls)
         choice["finish_reason"] = self.finish_word(message.finish, message.raw_finish)
         return body

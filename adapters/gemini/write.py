@@ -1,5 +1,6 @@
 """Events to Gemini chunks."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
@@ -10,10 +11,15 @@ from tailrace.adapters.writer import ChunkWriter
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.messages import Finish, Json, Message, Text, Thinking
 
+# A chunk with only these says nothing that the last one will not.
+_BARE_CHUNK = {"candidates", "usageMetadata", "modelVersion", "responseId", "createTime"}
+_BARE_CANDIDATE = {"content", "index", "safetyRatings"}
+
 
 class GeminiWriter(ChunkWriter):
     choices_key = "candidates"
     finish_key = "finishReason"
+    shares_chunks = True
     finish_words: ClassVar[dict[Finish, str]] = {
         "stop": "STOP",
         "length": "MAX_TOKENS",
@@ -31,23 +37,29 @@ class GeminiWriter(ChunkWriter):
         choice["content"] = {"role": "model", "parts": []}
 
     def fill(self, choice: Json, content: Json) -> None:
-        choice["content"]["parts"].append(content)
+        parts = choice["content"]["parts"]
+        last = parts[-1] if parts else {}
+        is_bare_text = "text" in last and last.keys() <= {"text", "thought"}
+        # A signature belongs on the part that it signs.
+        if (
+            is_bare_text
+            and content.get("text") == ""
+            and last.get("thought") == content.get("thought")
+        ):
+            parts[-1] = content | last
+        else:
+            parts.append(content)
 
-    def write(self, frames: list[Json], events: list[ev.Event]) -> list[Json | bytes]:  # type: ignore[override]
-        chunks: list[Any] = list(super().write(frames, events))
-        kept: list[Json | bytes] = []
-        # The SDK drops a whole turn from its chat history if one chunk of it has no parts.
-        for chunk in chunks:
+    def write(self, frames: list[Json], events: list[ev.Event]) -> Iterator[Json]:
+        for chunk in self.chunks(frames, events):
             candidate = self.first_choice(chunk)
+            # The SDK drops a whole turn from its chat history if one chunk of it has no parts.
             if candidate is not None and not candidate["content"]["parts"]:
-                if (
-                    candidate.keys() <= {"content", "index", "safetyRatings"}
-                    and len(chunk["candidates"]) == 1
-                ):
+                is_bare = chunk.keys() <= _BARE_CHUNK and candidate.keys() <= _BARE_CANDIDATE
+                if is_bare and len(chunk["candidates"]) == 1:
                     continue
                 self.fill(candidate, {"text": ""})
-            kept.append(chunk)
-        return kept
+            yield chunk
 
     def content(self, event: ev.Event) -> Json | None:
         if type(event) is ev.TextDelta:

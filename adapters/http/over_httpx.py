@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from inspect import isawaitable
 from math import inf
+from threading import get_ident
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -63,13 +64,16 @@ class HttpxSender(Sender):
             if self._blocking:
                 return _BlockingResponse(await self.forward(request), watch, library)
             with anyio.move_on_after(watch.left()):
-                kind = _AsyncioResponse if on_asyncio() else _TrioResponse
-                return kind(await self.forward(request), watch, library)
+                return _async_kind(watch)(await self.forward(request), watch, library)
         except library.ReadTimeout as error:
             raise _read_timeout(watch) from error
         except library.TransportError as error:
             hang_ups = (library.RemoteProtocolError, library.ReadError, library.WriteError)
-            raise connection_failed(outgoing.url, error, isinstance(error, hang_ups)) from error
+            failure = connection_failed(outgoing.url, error, isinstance(error, hang_ups))
+            # These are the client's own doing, and would only happen again.
+            own = (library.UnsupportedProtocol, library.LocalProtocolError, library.PoolTimeout)
+            failure.transient &= not isinstance(error, own)
+            raise failure from error
         raise watch.error()
 
     def _request(self, outgoing: Outgoing, library: Any, watch: Watch) -> Any:
@@ -92,6 +96,12 @@ class HttpxSender(Sender):
     async def aclose(self) -> None:
         if self._owned:
             await settled(self._carrier.close() if self._blocking else self._carrier.aclose())
+
+
+def _async_kind(watch: Watch) -> "type[_AsyncResponse]":
+    if watch.next_check() == inf:
+        return _AsyncResponse
+    return _AsyncioResponse if on_asyncio() else _TrioResponse
 
 
 def _read_timeout(watch: Watch) -> StreamTimeout:
@@ -150,9 +160,11 @@ class _BlockingResponse(_HttpxResponse):
     def _start(self) -> None:
         chunks = self._response.stream if self._is_raw else self._response.iter_bytes()
         self._chunks = filter(None, chunks)
+        self._has_deadline = self._watch.next_check() != inf
 
     async def _read(self) -> bytes:
-        self._time_left()
+        if self._has_deadline:
+            self._time_left()
         return next(self._chunks, b"")
 
     async def aclose(self, finished: bool = False) -> None:
@@ -164,28 +176,34 @@ class _BlockingResponse(_HttpxResponse):
     def _drain(self) -> None:
         """Only a body read to its end frees the connection. httpx has no timeout for one read."""
         stream = self.extensions.get("network_stream")
-        if stream is not None:
-            read = stream.read
-            stream.read = lambda max_bytes, timeout=None: read(max_bytes, DRAIN_SECONDS)
-            try:
-                next(self._chunks, None)
-            finally:
-                del stream.read
+        if stream is None or self._response.http_version == "HTTP/2":
+            return
+        read, this_thread = stream.read, get_ident()
+
+        def impatient_read(max_bytes: int, timeout: float | None = None) -> Any:
+            # Once the connection is free, another thread may have it before this is undone.
+            return read(max_bytes, DRAIN_SECONDS if get_ident() == this_thread else timeout)
+
+        stream.read = impatient_read
+        try:
+            next(self._chunks, None)
+        finally:
+            del stream.read
 
 
-class _TrioResponse(_HttpxResponse):
+class _AsyncResponse(_HttpxResponse):
+    """With no deadline but the HTTP client's own."""
+
     def _start(self) -> None:
         self._chunks: AsyncIterator[bytes] = aiter(
             self._response.stream if self._is_raw else self._response.aiter_bytes()
         )
 
     async def _read(self) -> bytes:
-        with anyio.move_on_after(self._time_left()):
-            async for chunk in self._chunks:
-                if chunk:
-                    return chunk
-            return b""
-        raise self._watch.error()
+        async for chunk in self._chunks:
+            if chunk:
+                return chunk
+        return b""
 
     async def aclose(self, finished: bool = False) -> None:
         try:
@@ -200,7 +218,14 @@ class _TrioResponse(_HttpxResponse):
                 await self._response.aclose()
 
 
-class _AsyncioResponse(_TrioResponse):
+class _TrioResponse(_AsyncResponse):
+    async def _read(self) -> bytes:
+        with anyio.move_on_after(self._time_left()):
+            return await super()._read()
+        raise self._watch.error()
+
+
+class _AsyncioResponse(_AsyncResponse):
     """A cancel scope for each read would cost more than decoding it, so one timer serves."""
 
     def _start(self) -> None:

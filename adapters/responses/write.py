@@ -23,6 +23,10 @@ _PARTS = {
     "summary_text": ("reasoning_summary_text", "reasoning_summary_part", "summary_index"),
     "reasoning_text": ("reasoning_text", "content_part", "content_index"),
 }
+_WRITTEN_FROM_EVENTS = {
+    *(name for names in _PARTS.values() for name in names[:2]),
+    *("output_item", "function_call_arguments", "refusal", "reasoning"),
+}
 
 
 class _Item:
@@ -32,6 +36,8 @@ class _Item:
         self.position = position
         self.head = head
         self.part: tuple[str, int] | None = None
+        #: Its position in the provider's stream, unless a stage made it.
+        self.source: int | None = None
 
 
 class ResponsesWriter(Writer):
@@ -49,7 +55,11 @@ class ResponsesWriter(Writer):
         super().__init__(decoder, block, reasoning_field)
         self._items: dict[int, _Item] = {}
         self._next_position = 0
-        self._heads: defaultdict[Any, deque[Json]] = defaultdict(deque)
+        self._by_source: dict[int | None, _Item] = {}
+        #: From the provider's frames, waiting for the events that they belong with.
+        self._heads: defaultdict[Any, deque[tuple[int | None, Json]]] = defaultdict(deque)
+        self._asides: defaultdict[int | None, list[Json]] = defaultdict(list)
+        self._logprobs: list[Json] = []
         self._response: Json | None = None
         self._final: Json | None = None
         self._sequence: int | None = None
@@ -68,9 +78,9 @@ class ResponsesWriter(Writer):
         for event in events:
             if isinstance(event, ev.BlockStart):
                 position = self.decoder.wire_indexes[event.index]
-                self._items[event.index] = added.get(position) or _Item(
-                    position, self._new_head(event.index)
-                )
+                item = added.get(position) or _Item(position, self._new_head(event.index))
+                item.source = position
+                self._items[event.index] = self._by_source[position] = item
                 self._next_position = position + 1
 
     def write(self, frames: list[Json], events: list[ev.Event]) -> Iterator[Json]:
@@ -83,24 +93,13 @@ class ResponsesWriter(Writer):
 
     def _frames(self, frames: list[Json], events: list[ev.Event]) -> Iterator[Json]:
         for frame in frames:
-            if frame.get("type") in TERMINAL:
-                self._final = frame["response"]
-            elif frame.get("type") == "response.output_item.added":
-                item = frame["item"]
-                self._heads[
-                    item.get("type"), item.get("type") == "function_call" and item.get("call_id")
-                ].append(item)
-            elif frame.keys().isdisjoint(
-                ("output_index", "item", "item_id", "delta", "part", "text")
-            ):
-                self._response = frame.get("response") or self._response
-                yield frame
+            yield from self._see(frame)
         if events and self._response is None:
             self._response = {**self._shell(), "status": "in_progress", "output": []}
             yield {"type": "response.created", "response": self._response}
         for event in events:
             if isinstance(event, ev.BlockStart):
-                yield self._start(event)
+                yield from self._start(event)
             elif isinstance(event, ev.BlockDelta):
                 yield from self._delta(event)
             elif isinstance(event, ev.BlockEnd):
@@ -114,26 +113,50 @@ class ResponsesWriter(Writer):
                 kind = "completed" if response["status"] == "completed" else "incomplete"
                 yield {"type": f"response.{kind}", "response": response}
 
+    def _see(self, frame: Json) -> Iterator[Json]:
+        """Keep or pass on what a provider's frame holds beside the content."""
+        kind, source = frame.get("type") or "", frame.get("output_index")
+        if kind in TERMINAL:
+            self._final = frame["response"]
+        elif kind == "response.output_item.added":
+            self._heads[_identity(frame["item"])].append((source, frame["item"]))
+        elif kind.removeprefix("response.").rpartition(".")[0] in _WRITTEN_FROM_EVENTS:
+            self._logprobs += (frame.get("logprobs") or ()) if kind.endswith(".delta") else ()
+        elif source is None:
+            self._response = frame.get("response") or self._response
+            yield frame
+        else:  # A citation, or a built-in tool's progress.
+            self._asides[source].append(frame)
+            yield from self._asides_of(self._by_source.get(source))
+
+    def _asides_of(self, item: _Item | None) -> Iterator[Json]:
+        """A message's must wait until it has a part for them to be about."""
+        if item is not None and (item.part or item.head.get("type") != "message"):
+            for frame in self._asides.pop(item.source, ()):
+                place = {"content_index": item.part[1]} if item.part else {}
+                yield {**frame, **place, "output_index": item.position}
+
     def _new_head(self, index: int, block: Block | None = None) -> Json:
         block = block or self.block(index)
         prefix, head = _NEW_ITEMS.get(type(block), ("item", {"type": getattr(block, "kind", "")}))
         suffix = self.decoder.turn.new_call_id(self.decoder.id, index).partition("_")[2]
         return {"id": f"{prefix}_{suffix}", **head}
 
-    def _start(self, start: ev.BlockStart) -> Json:
+    def _start(self, start: ev.BlockStart) -> Iterator[Json]:
         head = self._new_head(start.index)
-        call = (
-            {"call_id": start.id, "name": start.name, "arguments": ""}
-            if isinstance(start, ev.ToolCallStart)
-            else {}
-        )
-        given = self._heads[head["type"], call.get("call_id", False)]
-        if given and not getattr(start, "tags", None):
-            head |= without(given.popleft(), "content", "summary")
-        item = self._items[start.index] = _Item(self._next_position, {**head, **call})
+        call: Json = {}
+        if isinstance(start, ev.ToolCallStart):
+            call = {"call_id": start.id, "name": start.name, "arguments": ""}
+        item = self._items[start.index] = _Item(self._next_position, head | call)
         self._next_position += 1
+        given = self._heads[_identity(item.head)]
+        if given and not getattr(start, "tags", None):  # Lifted thinking had no item.
+            item.source, theirs = given.popleft()
+            item.head = head | without(theirs, "content", "summary") | call
+            self._by_source[item.source] = item
         added = {"status": "in_progress", **item.head}
-        return {"type": "response.output_item.added", "output_index": item.position, "item": added}
+        yield {"type": "response.output_item.added", "output_index": item.position, "item": added}
+        yield from self._asides_of(item)
 
     def _about(self, item: _Item, name: str, /, **fields: Any) -> Json:
         place = {_PARTS[item.part[0]][2]: item.part[1]} if item.part else {}
@@ -150,7 +173,10 @@ class ResponsesWriter(Writer):
             yield self._about(
                 item, f"{_PARTS[item.part[0]][1]}.added", part=_part(item.part[0], "")
             )
-        yield self._about(item, f"{_PARTS[item.part[0]][0]}.delta", delta=delta.text, logprobs=[])
+        logprobs, self._logprobs = self._logprobs, []
+        name = f"{_PARTS[item.part[0]][0]}.delta"
+        yield self._about(item, name, delta=delta.text, logprobs=logprobs)
+        yield from self._asides_of(item)
 
     def _end(self, index: int) -> Iterator[Json]:
         item, block = self._items[index], self.block(index)
@@ -170,7 +196,15 @@ class ResponsesWriter(Writer):
         if isinstance(block, Thinking) and not block.wire:
             own["summary"] = [_part("summary_text", block.text)]
         status = {} if isinstance(block, Thinking) else {"status": "completed"}
-        return {**status, **write_item(block, own, self.dialect)}
+        item = {**status, **write_item(block, own, self.dialect)}
+        if isinstance(block, Text) and item["content"] is not own.get("content"):
+            # A request does without these once the text has changed, but the runtime wants them.
+            for key in ("annotations", "logprobs"):
+                if kept := [
+                    entry for part in own.get("content") or () for entry in part.get(key) or ()
+                ]:
+                    item["content"][0][key] = kept
+        return item
 
     def _shell(self) -> Json:
         decoder = self.decoder
@@ -199,6 +233,11 @@ class ResponsesWriter(Writer):
     def whole(self, body: Json | None, message: Message) -> Json:
         output = [self._written(b, self._new_head(n, b)) for n, b in enumerate(message.blocks)]
         return self._concluded(body or self._shell(), output, message.finish, message.raw_finish)
+
+
+def _identity(item: Json) -> tuple[Any, Any]:
+    """What a block has in common with the item that it was read from."""
+    return item.get("type"), item.get("call_id") if item.get("type") == "function_call" else None
 
 
 def _part(kind: str, text: str) -> Json:

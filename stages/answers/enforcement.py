@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.jsontext import dumps, loads
-from tailrace.pipeline.messages import Block, Json, Message, Text, ToolCall
+from tailrace.pipeline.messages import Block, Message, Text, ToolCall
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import Policy, Stage
 from tailrace.pipeline.turn import Turn
@@ -23,7 +23,7 @@ class Enforcement(Stage):
         self._question = question
 
     @classmethod
-    def of(cls, turn: Turn, body: Json) -> Self | None:
+    def of(cls, turn: Turn) -> Self | None:
         """None if the request asks for no one value, or its schema cannot be checked here."""
         request, tool, schema = turn.source, "", None
         tools = list(request.callable_tools.values())
@@ -32,7 +32,7 @@ class Enforcement(Stage):
                 tool, schema = tools[0].name, tools[0].parameters
         elif request.output:
             schema = request.output.schema
-        if schema is None or body.get("n") not in (None, 1) or not turn.allows("answer_extracted"):
+        if schema is None or not turn.allows("answer_extracted"):
             return None
         try:
             question = Question(read_schema(schema), tool)

@@ -7,9 +7,10 @@ from tailrace.transport.core import TransportCore
 
 
 class AsyncTransport(TransportCore):
-    """For `httpx.AsyncClient(transport=…)`, or httpx2's."""
+    """For `httpx.AsyncClient(transport=…)`, or httpx2's. The options are `TransportCore`'s."""
 
     _host = Host()
+    _inner_method = "handle_async_request"
 
     async def handle_async_request(self, request: Any) -> Any:
         return await self._handle(request)
@@ -25,9 +26,10 @@ class AsyncTransport(TransportCore):
 
 
 class Transport(TransportCore):
-    """For `httpx.Client(transport=…)`, or httpx2's."""
+    """For `httpx.Client(transport=…)`, or httpx2's. The options are `TransportCore`'s."""
 
     _host = BlockingHost()
+    _inner_method = "handle_request"
 
     def handle_request(self, request: Any) -> Any:
         return run_now(self._handle(request))

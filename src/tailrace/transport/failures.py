@@ -4,26 +4,23 @@ import threading
 from collections import OrderedDict
 from functools import cache
 from time import monotonic
-from typing import Any, cast
+from typing import Any
 
 from tailrace.pipeline.errors import (
     AuthError,
     ConnectionFailed,
     Error,
     InvalidRequest,
+    ProviderError,
     StreamTimeout,
     TruncatedStream,
 )
 from tailrace.pipeline.jsontext import dumps
 
-NO_RETRY = ("x-should-retry", "false")
+#: The openai and anthropic SDKs obey this.
+NO_RETRY = {"x-should-retry": "false"}
 _REMEMBERED_SECONDS = 60
 _REMEMBERED_REQUESTS = 4096
-_LIBRARY_ERRORS = {
-    ConnectionFailed: "ConnectError",
-    StreamTimeout: "ReadTimeout",
-    TruncatedStream: "RemoteProtocolError",
-}
 
 
 class RecentFailures:
@@ -33,7 +30,9 @@ class RecentFailures:
         self._until: OrderedDict[int, float] = OrderedDict()
         self._lock = threading.Lock()
 
-    def has(self, request: Any) -> bool:
+    def is_retry(self, request: Any) -> bool:
+        if request.headers.get("x-stainless-retry-count", "0") != "0":
+            return True
         return bool(self._until) and self._until.get(_identity(request), 0) > monotonic()
 
     def add(self, request: Any) -> None:
@@ -52,31 +51,47 @@ def _identity(request: Any) -> int:
     return hash((str(request.url), request.content))
 
 
+def is_about_the_network(error: Error) -> bool:
+    return isinstance(error, ConnectionFailed | StreamTimeout)
+
+
 def for_library(error: Error, library: Any) -> Exception:
-    """What the client would have raised without us, or an error that is both ours and its."""
-    if isinstance(error.__cause__, library.HTTPError):
-        cause: Exception = error.__cause__
-        return cause
-    name = _LIBRARY_ERRORS.get(type(error))
-    if name is None:
+    """The error, made also an instance of what the client would have raised without us."""
+    theirs = _their_class(error, library)
+    if theirs is None:
         return error
-    if isinstance(error, ConnectionFailed) and "Timeout" in str(error):
-        name = "ConnectTimeout"
-    both = _both(cast(Any, type(error)), getattr(library, name))(str(error))
+    both = _both(type(error), theirs)(str(error))  # type: ignore[arg-type]
     both.__dict__.update(error.__dict__)
-    both.__cause__ = error.__cause__
     return both
 
 
+def _their_class(error: Error, library: Any) -> Any:
+    if isinstance(error.__cause__, library.RequestError):
+        return type(error.__cause__)
+    if isinstance(error, ConnectionFailed) and not error.hung_up:
+        return library.ConnectTimeout if "Timeout" in str(error) else library.ConnectError
+    if isinstance(error, ConnectionFailed | TruncatedStream):
+        return library.RemoteProtocolError
+    return library.ReadTimeout if isinstance(error, StreamTimeout) else None
+
+
 @cache
-def _both(ours: Any, theirs: Any) -> type[Exception]:
-    return type(ours.__name__, (ours, theirs), {"__module__": "tailrace"})
+def _both(ours: type, theirs: type) -> type[Exception]:
+    # Pickle cannot find a class that is made at run time, so a copy is only ours.
+    members = {"__module__": "tailrace", "__reduce__": lambda error: (ours, error.args)}
+    return type(ours.__name__, (ours, theirs), members)
 
 
-def stand_in(error: Error) -> tuple[int, bytes]:
-    """A status and a body, in a shape that every SDK reads, for a failure that had no response."""
-    status = (
-        401 if isinstance(error, AuthError) else 400 if isinstance(error, InvalidRequest) else 502
-    )
+def stand_in(error: Error, library: Any) -> Any:
+    """A response, in a shape that every SDK reads, for a failure that came with no HTTP error."""
+    status = 502
+    if isinstance(error, AuthError | InvalidRequest):
+        status = 401 if isinstance(error, AuthError) else 400
     detail = {"type": type(error).__name__, "code": status, "message": f"tailrace: {error}"}
-    return status, dumps({"type": "error", "error": detail})
+    if isinstance(error, ProviderError) and isinstance(error.body, dict):
+        detail |= given if isinstance(given := error.body.get("error"), dict) else {}
+    return library.Response(
+        status,
+        headers={"content-type": "application/json", **NO_RETRY},
+        content=dumps({"type": "error", "error": detail}),
+    )
