@@ -6,10 +6,12 @@ from msgspec.json import encode
 from msgspec.structs import replace
 
 from tailrace.adapters.decoder import SHAPE_ERRORS
-from tailrace.adapters.dialect import Dialect, merged, without
+from tailrace.adapters.dialect import Dialect, Originals, Unsendable, merged, without
+from tailrace.adapters.unsendable import explain
 from tailrace.pipeline.errors import InvalidRequest, LimitExceeded
 from tailrace.pipeline.jsontext import dumps, without_lone_surrogates
 from tailrace.pipeline.messages import Json
+from tailrace.pipeline.request import Request
 from tailrace.pipeline.turn import Turn
 
 _OUTPUT_FORMAT = ("response_format", "responseMimeType")
@@ -19,9 +21,18 @@ _DISPENSABLE = ("stream_options", "chat_template_kwargs", *_OUTPUT_FORMAT)
 
 def compose_body(dialect: Dialect, turn: Turn) -> Json:
     request = turn.request
-    body = merged(dialect.parameters(request, turn.target), request.extra or {})
-    items = dialect.mend(dialect.write_all(turn, {}), body, turn, ours=True)
+    body = dialect.parameters(request, turn.target)
+    if request.extra:
+        body = merged(body, request.extra)
+    items = dialect.mend(_write(dialect, {}, turn), body, turn, ours=True)
     return _without_omitted(dialect.with_items(body, items), dialect.optional, turn)
+
+
+def _write(dialect: Dialect, originals: Originals, turn: Turn) -> list[Json]:
+    try:
+        return dialect.write(turn.request.messages, originals, turn.target)
+    except Unsendable as error:
+        raise explain(error.block, turn) from None
 
 
 class WireBody:
@@ -33,8 +44,7 @@ class WireBody:
         try:
             self._given = dialect.items(body)
             self._items = dialect.untangle(self._given, turn)
-            self._parsed = dialect.parse(self._items)
-            messages = tuple(message for message, _ in self._parsed)
+            messages = tuple(dialect.parse(self._items))
             self.request = replace(dialect.parse_parameters(body), messages=messages)
         except (*SHAPE_ERRORS, LimitExceeded) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
@@ -47,8 +57,8 @@ class WireBody:
         dialect, body, request = self.dialect, self.body, turn.request
         items = self._items
         if request.messages is not self.request.messages:
-            items = dialect.write_all(turn, {id(m): wire for m, wire in self._parsed})
-        if replace(request, messages=()) != replace(self.request, messages=()):
+            items = _write(dialect, dialect.originals(self.request.messages, items), turn)
+        if request is not self.request and _parameters_of(request) != _parameters_of(self.request):
             before = dialect.parameters(self.request, turn.target)
             after = merged(dialect.parameters(request, turn.target), request.extra or {})
             body = merged(body, _changes(before, after))
@@ -58,15 +68,14 @@ class WireBody:
             raise InvalidRequest(f"not a {dialect.protocol} request: {error}") from None
         if items is not self._given:
             body = dialect.with_items(body, items)
-        # The stages have seen to the messages. Tools and instructions can hold half a pair too.
-        rest = without(body, dialect.history_key)
-        mended = without_lone_surrogates(rest)
-        if mended is not rest and turn.repair(
-            "lone_surrogate", "replaced half of a surrogate pair"
-        ):
-            body = body | mended
+        # The stages have seen to what was said. Any other field can hold half a pair too.
+        body = _without_halves(body, turn)
         optional = {name: path for name, path in dialect.optional.items() if name in _DISPENSABLE}
         return _without_omitted(body, optional, turn)
+
+
+def _parameters_of(request: Request) -> Request:
+    return replace(request, messages=())
 
 
 def _changes(before: Json, after: Json) -> Json:
@@ -107,12 +116,17 @@ def _removed(holder: Json, path: tuple[str, ...]) -> Json:
     return {**holder, path[0]: inner} if inner else without(holder, path[0])
 
 
-def serialize(body: Json, turn: Turn) -> bytes:
+def _without_halves(body: Json, turn: Turn) -> Json:
     try:
-        try:
-            return encode(body)
-        except UnicodeEncodeError:
-            mend = turn.repair("lone_surrogate", "replaced half of a surrogate pair")
-            return dumps(without_lone_surrogates(body) if mend else body)
+        mended = without_lone_surrogates(body)
     except (TypeError, RecursionError) as error:
         raise InvalidRequest(f"the request cannot be written as JSON: {error}") from None
+    said = "replaced half of a surrogate pair"
+    return mended if mended is not body and turn.repair("lone_surrogate", said) else body
+
+
+def serialize(body: Json, turn: Turn) -> bytes:
+    try:
+        return encode(body)
+    except (UnicodeEncodeError, TypeError, RecursionError):
+        return dumps(_without_halves(body, turn))

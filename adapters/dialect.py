@@ -3,34 +3,30 @@
 import base64
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import is_
 from typing import Any, ClassVar
 
-from tailrace.pipeline.arguments import parse_arguments
-from tailrace.pipeline.errors import InvalidRequest
+from msgspec.json import Decoder
+
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import (
     Block,
     Json,
     Media,
     Message,
-    Opaque,
     Text,
     ToolCall,
-    ToolResult,
     Wire,
-    type_name,
 )
 from tailrace.pipeline.profile import Target
 from tailrace.pipeline.request import Request, Tool
 from tailrace.pipeline.turn import Turn
 
-#: A message, and the wire items that it was read from.
-Parsed = tuple[Message, list[Json]]
-#: The calls of the turn being answered, by id.
-Calls = dict[str, ToolCall | Opaque]
+#: By a message's `id`, the wire items that it was read from.
+Originals = Mapping[int, Sequence[Json]]
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
+_decode_object = Decoder(Json).decode
 
 
 class Unsendable(Exception):
@@ -54,15 +50,19 @@ class Dialect(ABC):
     #: Body fields, beside the items, that are part of the conversation.
     context_keys: ClassVar[tuple[str, ...]] = ()
 
+    @staticmethod
     @abstractmethod
-    def parse_item(self, item: Json) -> Message: ...
+    def parse_item(item: Json) -> Message: ...
 
     @abstractmethod
     def parse_parameters(self, body: Json) -> Request:
         """All that stages need to know of a body, except its messages."""
 
     @abstractmethod
-    def write(self, message: Message, calls: Calls, target: Target) -> list[Json]: ...
+    def write(
+        self, messages: Sequence[Message], originals: Originals, target: Target
+    ) -> list[Json]:
+        """The items. Messages in `originals` go out as they came. Raises `Unsendable`."""
 
     @abstractmethod
     def parameters(self, request: Request, target: Target) -> Json:
@@ -88,27 +88,12 @@ class Dialect(ABC):
     def with_items(self, body: Json, items: list[Json]) -> Json:
         return {**body, self.history_key: items}
 
-    def parse(self, items: list[Json]) -> list[Parsed]:
-        return [(self.parse_item(item), [item]) for item in items]
+    def parse(self, items: list[Json]) -> list[Message]:
+        return list(map(self.parse_item, items))
 
-    def write_all(self, turn: Turn, originals: Mapping[int, list[Json]]) -> list[Json]:
-        """`originals` has, by `id`, the messages that are to go out as they came."""
-        items: list[Json] = []
-        calls: Calls = {}
-        target, write = turn.target, self.write
-        try:
-            for message in _with_results_together(turn.request.messages, originals):
-                if message.role == "assistant":
-                    for block in message.blocks:
-                        if type(block) is ToolCall:
-                            calls.pop(block.id, None)  # Order is that of the latest use.
-                            calls[block.id] = block
-                        elif type(block) is Opaque and block.call_id:
-                            calls[block.call_id] = block
-                items += originals.get(id(message)) or write(message, calls, target)
-        except Unsendable as error:
-            raise _explain(error.block, turn) from None
-        return items
+    def originals(self, messages: Sequence[Message], items: list[Json]) -> Originals:
+        """For the messages that `parse` made of these items."""
+        return {id(message): (item,) for message, item in zip(messages, items, strict=True)}
 
     def own(self, wire: Wire | None) -> Json:
         """A block's or message's own fields, if they are this protocol's."""
@@ -121,55 +106,19 @@ class Dialect(ABC):
         return data
 
 
-def _with_results_together(
-    messages: Sequence[Message], originals: Mapping[int, list[Json]]
-) -> Iterator[Message]:
-    for joinable, run in groupby(messages, lambda m: m.role == "tool" and id(m) not in originals):
-        if not joinable:
-            yield from run
-        elif len(results := list(run)) == 1:
-            yield results[0]
-        else:
-            yield Message("tool", tuple(block for message in results for block in message.blocks))
-
-
-def _walk(blocks: Iterable[Block], path: str) -> Iterator[tuple[str, Block]]:
-    for position, block in enumerate(blocks):
-        yield f"{path}.blocks[{position}]", block
-        if type(block) is ToolResult:
-            yield from _walk(block.blocks, f"{path}.blocks[{position}]")
-
-
-def _explain(culprit: Block, turn: Turn) -> InvalidRequest:
-    kind, where, role = type_name(culprit), "a message", "user"
-    others = {"text"}
-    for position, message in enumerate(turn.given):
-        for path, block in _walk(message.blocks, f"messages[{position}]"):
-            others.add(type_name(block))
-            if block is culprit:
-                where, role = path, message.role
-    keep = sorted(others - {kind, "tool_result", "tool_call", "reasoning"})
-    roles = "" if role in ("user", "tool") else f", roles={[role]}"
-    detail = f" ({culprit.media_type})" if isinstance(culprit, Media) and culprit.media_type else ""
-    return InvalidRequest(
-        f"{where} is a block of type {kind!r}{detail}, which the {turn.target.protocol} protocol"
-        f" cannot send there. To drop such blocks, pass"
-        f" stages=[Sanitizer(keep_types={keep}{roles})]"
-    )
-
-
 def edited(items: list[Json], edit: Callable[[Json], Json]) -> list[Json]:
     """`edit` applied to each item. The same list if it returned each of them as it was."""
     result = list(map(edit, items))
-    return items if all(new is old for new, old in zip(result, items, strict=True)) else result
+    return items if all(map(is_, result, items)) else result
 
 
 def without(data: Json, *keys: str) -> Json:
-    return {key: value for key, value in data.items() if key not in keys}
+    return {key: value for key, value in data.items() if key not in keys} if data else {}
 
 
 def present(**fields: Any) -> Json:
-    return {key: value for key, value in fields.items() if value not in (None, "", (), [], {})}
+    """The fields that have a value. Zero and False are values."""
+    return {key: value for key, value in fields.items() if value or isinstance(value, int | float)}
 
 
 def merged(base: Json, extra: Json) -> Json:
@@ -195,15 +144,23 @@ def stored_call(call_id: str, name: str, given: Any, wire: Wire, signature: str 
 
 def spelled_call(call_id: str, name: str, raw: str, wire: Wire, signature: str = "") -> ToolCall:
     """A call from a protocol whose arguments should be JSON text."""
-    arguments = parse_arguments(raw) if raw else {}
+    arguments = _read_arguments(raw) if raw else {}
     return ToolCall(call_id, name, arguments or {}, raw, arguments is not None, signature, wire)
 
 
 def arguments_text(call: ToolCall) -> str:
     """The model's own spelling while it still holds, since prompt caches depend on it."""
-    if not call.complete or (call.raw and parse_arguments(call.raw) == call.arguments):
+    if not call.complete or (call.raw and _read_arguments(call.raw) == call.arguments):
         return call.raw
     return dumps(call.arguments).decode()
+
+
+def _read_arguments(raw: str) -> Json | None:
+    """As strictly as a server does: a line break inside a string, say, is not JSON."""
+    try:
+        return _decode_object(raw)
+    except (ValueError, RecursionError):
+        return None
 
 
 def data_url(media: Media) -> str:
@@ -257,9 +214,18 @@ def split_tools(definitions: Iterable[Json]) -> tuple[tuple[Tool, ...], tuple[Js
 
 def hoist_system(items: list[Json], content_key: str) -> tuple[Any, list[Json]]:
     """The content of the leading system items, and the items after them."""
-    lead = next((n for n, item in enumerate(items) if item.get("role") != "system"), len(items))
-    contents = [item[content_key] for item in items[:lead]]
+    contents = []
+    for item in items:
+        if item.get("role") != "system":
+            break
+        contents.append(item[content_key])
     if len(contents) < 2:
-        return (contents[0] if contents else None), items[lead:]
+        return (contents[0], items[1:]) if contents else (None, items)
     lists = ([{"type": "text", "text": c}] if type(c) is str else c for c in contents)
-    return [part for parts in lists for part in parts], items[lead:]
+    return [part for parts in lists for part in parts], items[len(contents) :]
+
+
+def file_as_text(file: Media) -> str | None:
+    """A text file as a text part, under its name."""
+    text = as_plain_text(file)
+    return f"{file.name}:\n{text}" if file.name and text is not None else text

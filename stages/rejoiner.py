@@ -6,13 +6,8 @@ from tailrace.pipeline.messages import Block, Message, Text, Thinking
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import Stage
 from tailrace.pipeline.turn import Turn
+from tailrace.stages.authorship import by_same_model
 from tailrace.stages.rewriting import with_blocks, with_messages
-
-
-def by_same_model(message: Message, turn: Turn) -> bool:
-    """Tags are a habit of the model, so the endpoint that served it does not matter."""
-    origin = message.origin
-    return origin is None or origin.model.lower() == turn.target.model.lower()
 
 
 class Rejoiner(Stage):
@@ -22,16 +17,16 @@ class Rejoiner(Stage):
 
     def prepare(self, request: Request, turn: Turn) -> Request:
         lifted = {
-            position
-            for position, message in enumerate(request.messages)
+            id(message)
+            for message in request.messages
+            if message.role == "assistant"
             for block in message.blocks
-            if type(block) is Thinking and block.tags and message.role == "assistant"
-            if by_same_model(message, turn)
+            if type(block) is Thinking and block.tags and by_same_model(message, turn.target)
         }
-        said = f"restored the think tags of {len(lifted)} turns"
+        said = "put the model's thinking back in its tags"
         if not lifted or not turn.repair("think_tag_rejoined", said):
             return request
-        messages = [_rejoin(m) if n in lifted else m for n, m in enumerate(request.messages)]
+        messages = [_rejoin(m) if id(m) in lifted else m for m in request.messages]
         return with_messages(request, messages)
 
 

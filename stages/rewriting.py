@@ -5,7 +5,7 @@ from operator import is_
 
 from msgspec.structs import replace
 
-from tailrace.pipeline.messages import Block, Message, Text, Thinking, ToolCall, ToolResult
+from tailrace.pipeline.messages import Block, Message, Text, ToolResult
 from tailrace.pipeline.request import Request
 
 Messages = Sequence[Message]
@@ -27,17 +27,6 @@ def with_blocks(message: Message, blocks: Sequence[Block]) -> Message:
 
 def has_results(message: Message) -> bool:
     return message.role == "tool" or any(type(block) is ToolResult for block in message.blocks)
-
-
-def without_signatures(message: Message) -> Message:
-    """The message without anything that a provider must verify or look up."""
-    blocks: list[Block] = []
-    for block in message.blocks:
-        if isinstance(block, Text | ToolCall):
-            blocks.append(replace(block, signature="", wire=block.wire and block.wire.unlinked()))
-        elif not isinstance(block, Thinking) or block.tags:
-            blocks.append(block)
-    return replace(message, blocks=tuple(blocks))
 
 
 def with_instruction(request: Request, instruction: str) -> Request:

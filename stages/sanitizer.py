@@ -8,16 +8,19 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from tailrace.pipeline.errors import InvalidRequest
-from tailrace.pipeline.messages import Block, Opaque, Text, ToolResult, type_name
+from tailrace.pipeline.messages import Block, File, Image, Opaque, Text, ToolResult, type_name
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import Stage
 from tailrace.pipeline.turn import Turn
-from tailrace.stages.rewriting import same, with_blocks, with_messages
+from tailrace.stages.rewriting import Messages, same, with_blocks, with_messages
 
+# What providers and runtimes call the same things.
 _ALIASES = {
     **dict.fromkeys(("thinking", "redacted_thinking"), "reasoning"),
-    **dict.fromkeys(("tool call", "tool-call", "tool_use"), "tool_call"),
-    "document": "file",
+    **dict.fromkeys(("tool call", "tool-call", "toolCall", "tool_use"), "tool_call"),
+    **dict.fromkeys(("function_call", "server_tool_use", "mcp_tool_use"), "tool_call"),
+    **dict.fromkeys(("image_url", "input_image"), "image"),
+    **dict.fromkeys(("document", "input_file"), "file"),
 }
 _ROLES = {"system", "developer", "user", "assistant", "tool"}
 
@@ -50,43 +53,59 @@ class Sanitizer(Stage):
         self._roles = _names(roles)
         if unknown := self._roles - _ROLES:
             raise InvalidRequest(f"roles has {sorted(unknown)}; the roles are {sorted(_ROLES)}")
+        if not empty_placeholder.strip():
+            raise InvalidRequest("empty_placeholder must not be blank, as providers refuse that")
         if "user" in self._roles:
             self._roles |= {"tool"}
-        self._keeps_text = ("text" in self._types) == self._allowlist
+        self._harmless = {type(b) for b in (Text(""), Image(), File()) if self._keeps(b)}
         self._placeholder = Text(empty_placeholder)
         self._warnings_left = warn_limit
         self._observe_only = observe_only
 
     def prepare(self, request: Request, turn: Turn) -> Request:
+        if not self._may_remove(request.messages):
+            return request
         removed: Counter[str] = Counter()
-        messages = list(request.messages)
-        for position, message in enumerate(messages):
-            if message.role in self._roles:
-                blocks = self._filter(message.blocks, removed)
-                if blocks is not message.blocks:
-                    messages[position] = with_blocks(message, blocks)
+        messages = [
+            with_blocks(m, self._filter(m.blocks, removed, m.role == "tool"))
+            if m.role in self._roles
+            else m
+            for m in request.messages
+        ]
         if removed and self._report(removed, turn):
             return with_messages(request, messages)
         return request
 
-    def _filter(self, blocks: tuple[Block, ...], removed: Counter[str]) -> tuple[Block, ...]:
-        if len(blocks) == 1 and type(blocks[0]) is Text and self._keeps_text:
-            return blocks
+    def _may_remove(self, messages: Messages) -> bool:
+        roles, harmless = self._roles, self._harmless
+        for message in messages:
+            if message.role in roles:
+                for block in message.blocks:
+                    if type(block) is ToolResult:
+                        for inner in block.blocks:
+                            if type(inner) not in harmless:
+                                return True
+                    elif type(block) not in harmless:
+                        return True
+        return False
+
+    def _filter(
+        self, blocks: tuple[Block, ...], removed: Counter[str], are_results: bool = False
+    ) -> tuple[Block, ...]:
+        """Among results, an opaque block is a provider's own kind of result."""
         kept: list[Block] = []
         for block in blocks:
             if type(block) is ToolResult:
                 inner = self._filter(block.blocks, removed)
                 kept.append(block if inner is block.blocks else replace(block, blocks=inner))
-            elif self._keeps(block):
+            elif self._keeps(block) or (are_results and type(block) is Opaque):
                 kept.append(block)
             else:
                 removed[type_name(block)] += 1
         return blocks if same(blocks, kept) else tuple(kept) or (self._placeholder,)
 
     def _keeps(self, block: Block) -> bool:
-        if type(block) is Opaque and block.call_id:
-            return True  # A provider's own kind of tool result.
-        name = type_name(block)
+        name = "tool_call" if type(block) is Opaque and block.call_id else type_name(block)
         return (_ALIASES.get(name, name) in self._types) == self._allowlist
 
     def _report(self, removed: Counter[str], turn: Turn) -> bool:

@@ -1,11 +1,13 @@
 """Anthropic messages to and from typed ones."""
 
+from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
 
 from tailrace.adapters.decoder import text_of
 from tailrace.adapters.dialect import (
     Dialect,
+    Originals,
     Unsendable,
     as_plain_text,
     plain_text,
@@ -29,12 +31,16 @@ from tailrace.pipeline.messages import (
     Wire,
 )
 
+_PLAIN_ROLES = frozenset(("user", "assistant", "tool"))
+_WIRE_ROLES = {"tool": "user", "developer": "system"}
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
 def parse(item: Json) -> Message:
-    blocks = _parse_content(item.get("content"))
-    return Message(text_of(item["role"]), blocks, wire=Wire("anthropic", item))
+    role, blocks = item["role"], _parse_content(item.get("content"))
+    return Message(
+        role if type(role) is str else text_of(role), blocks, wire=Wire("anthropic", item)
+    )
 
 
 def _parse_content(content: Any) -> tuple[Block, ...]:
@@ -48,7 +54,7 @@ def _parse_content(content: Any) -> tuple[Block, ...]:
 def _parse_block(block: Any) -> Block:
     if type(block) is str:
         return Text(block)
-    kind, wire = text_of(block.get("type")), Wire("anthropic", block)
+    kind, wire = block.get("type"), Wire("anthropic", block)
     if kind == "text":
         return Text(text_of(block.get("text")), wire=wire)
     if kind in CALL_PARTS:
@@ -63,18 +69,46 @@ def _parse_block(block: Any) -> Block:
         return Thinking(text, signature, kind == "redacted_thinking", wire=wire)
     if kind in ("image", "document"):
         source = block.get("source") or {}
-        data = text_of(source.get("data")) if source.get("type") == "base64" else ""
+        data = text_of(source.get("data"))
+        if source.get("type") == "text":
+            data = b64encode(data.encode(errors="replace")).decode()
         media_type, url = text_of(source.get("media_type")), text_of(source.get("url"))
         media = Image if kind == "image" else File
         return media(data, media_type, url, text_of(block.get("title")), wire)
-    return Opaque(kind, wire)
+    return Opaque(text_of(kind), wire)
 
 
-def write(message: Message, dialect: Dialect) -> Json:
-    role = "user" if message.role == "tool" else message.role
-    content = _write_content(message.blocks, "\n\n" if role == "system" else None, dialect)
-    item = {"role": role, "content": content}
-    return {**dialect.own(message.wire), **item} if message.wire else item
+def write(messages: Sequence[Message], originals: Originals, dialect: Dialect) -> list[Json]:
+    """Bare text is written inline, for speed."""
+    items: list[Json] = []
+    results: list[Json] | None = None  # Some compatible servers want them in one message.
+    for message in messages:
+        role, blocks = message.role, message.blocks
+        if originals and id(message) in originals:
+            items += originals[id(message)]
+        elif message.wire is not None or role not in _PLAIN_ROLES:
+            separator = "\n\n" if role in ("system", "developer") else None
+            content = _write_content(blocks, separator, dialect)
+            own = dialect.own(message.wire)
+            items.append({**own, "role": _WIRE_ROLES.get(role, role), "content": content})
+        elif role == "tool":
+            if results is None:
+                items.append({"role": "user", "content": (results := [])})
+            for block in blocks:
+                results.append(write_block(block, dialect))
+            continue
+        elif len(blocks) == 1 and type(block := blocks[0]) is Text and block.wire is None:
+            items.append({"role": role, "content": block.text})
+        else:
+            content = []
+            for block in blocks:
+                if type(block) is Text and block.wire is None:
+                    content.append({"type": "text", "text": block.text})
+                else:
+                    content.append(write_block(block, dialect))
+            items.append({"role": role, "content": content})
+        results = None
+    return items
 
 
 def _write_content(blocks: Sequence[Block], separator: str | None, dialect: Dialect) -> Any:
@@ -84,28 +118,38 @@ def _write_content(blocks: Sequence[Block], separator: str | None, dialect: Dial
 
 def write_block(block: Block, dialect: Dialect) -> Json:
     written: Json
-    own = dialect.own(block.wire)
-    if type(block) is Text:
-        written = {"type": "text", "text": block.text}
-    elif type(block) is ToolCall:
+    if type(block) is ToolCall:
         given = block.arguments if block.complete else block.raw
         written = {"type": "tool_use", "id": block.id, "name": block.name, "input": given}
     elif type(block) is ToolResult:
-        own = without(own, "content", *(("is_error",) if own.get("is_error") else ()))
         written = {"type": "tool_result", "tool_use_id": block.call_id}
-        if block.blocks:
-            written["content"] = _write_content(block.blocks, None, dialect)
+        blocks = block.blocks
+        if len(blocks) == 1 and type(only := blocks[0]) is Text and only.wire is None:
+            written["content"] = only.text
+        elif blocks:
+            written["content"] = _write_content(blocks, None, dialect)
         if block.is_error:
             written["is_error"] = True
+        if block.wire is not None:
+            own = dialect.own(block.wire)
+            return (
+                without(own, "content", *(("is_error",) if own.get("is_error") else ())) | written
+            )
+    elif type(block) is Text:
+        written = {"type": "text", "text": block.text}
     elif type(block) is Thinking and block.redacted:
         written = {"type": "redacted_thinking", "data": block.signature}
     elif type(block) is Thinking:
         written = {"type": "thinking", "thinking": block.text, "signature": block.signature}
-    elif isinstance(block, Image | File) and not (own and _parse_block(own) == block):
+    elif isinstance(block, Image | File) and not _is_as_parsed(block, dialect.own(block.wire)):
         written = _write_media(block)
     else:
         return dialect.verbatim(block)
-    return {**own, **written} if own else written
+    return written if block.wire is None else dialect.own(block.wire) | written
+
+
+def _is_as_parsed(block: Block, own: Json) -> bool:
+    return bool(own) and _parse_block(own) == block
 
 
 def _write_media(media: Image | File) -> Json:
@@ -128,7 +172,8 @@ def without_trailing_space(item: Json) -> Json:
     content = item.get("content")
     if type(content) is str and content[-1:].isspace():
         return {**item, "content": content.rstrip()}
-    if type(content) is list and content and content[-1].get("text", "")[-1:].isspace():
-        last = {**content[-1], "text": content[-1]["text"].rstrip()}
-        return {**item, "content": [*content[:-1], last] if last["text"] else content[:-1]}
+    if type(content) is list and content and text_of(content[-1].get("text"))[-1:].isspace():
+        if text := content[-1]["text"].rstrip():
+            return {**item, "content": [*content[:-1], {**content[-1], "text": text}]}
+        return without_trailing_space({**item, "content": content[:-1]})
     return item

@@ -1,12 +1,13 @@
 """The Anthropic Messages request, apart from its messages."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
-from tailrace.adapters.anthropic import messages
+from tailrace.adapters.anthropic import messages as codec
 from tailrace.adapters.dialect import (
     NO_PARAMETERS,
-    Calls,
     Dialect,
+    Originals,
     hoist_system,
     present,
     split_tools,
@@ -45,18 +46,19 @@ class AnthropicDialect(Dialect):
         body = {**body, "system": system} if system else without(body, "system")
         return super().with_items(body, items)
 
-    def parse_item(self, item: Json) -> Message:
-        return messages.parse(item)
+    parse_item = staticmethod(codec.parse)
 
-    def write(self, message: Message, calls: Calls, target: Target) -> list[Json]:
-        return [messages.write(message, self)]
+    def write(
+        self, messages: Sequence[Message], originals: Originals, target: Target
+    ) -> list[Json]:
+        return codec.write(messages, originals, self)
 
     def mend(self, items: list[Json], body: Json, turn: Turn, *, ours: bool) -> list[Json]:
         inline = not ours and any(item.get("role") == "system" for item in body["messages"][:1])
         if inline and turn.repair("system_moved", "moved the system prompt to its own field"):
             items = list(items)
         if items and items[-1].get("role") == "assistant" and not turn.profile.unsigned_thinking:
-            last = messages.without_trailing_space(items[-1])
+            last = codec.without_trailing_space(items[-1])
             if last is not items[-1] and turn.repair("wire_form", "trimmed the end of a prefill"):
                 items = [*items[:-1], last]
         return items

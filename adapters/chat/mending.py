@@ -5,7 +5,10 @@ from tailrace.adapters.dialect import edited, without
 from tailrace.adapters.openai_common import CALL_PARTS, REASONING_PARTS
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Json, Thinking, ToolCall
+from tailrace.pipeline.profile import Profile
 from tailrace.pipeline.turn import Turn
+
+_NOT_TEXT = frozenset((dict, int, float, bool))
 
 
 def thinking_switch(body: Json) -> bool | None:
@@ -23,19 +26,26 @@ def thinking_switch(body: Json) -> bool | None:
     return False if body.get("reasoning_effort") == "none" else None
 
 
-def untangle(item: Json, turn: Turn) -> Json:
+def untangle(items: list[Json], turn: Turn) -> list[Json]:
     """Put calls and reasoning in their fields, and make text of what should be text."""
-    content = item.get("content")
-    if type(content) is list and item.get("role") == "assistant":
-        item = _without_foreign_parts(item, turn)
-    elif type(content) in (dict, int, float, bool) and turn.repair(
-        "wire_form", "made content text"
-    ):
-        item = {**item, "content": dumps(content).decode()}
-    if calls := item.get("tool_calls"):
-        mended = edited(calls, lambda call: _with_text_arguments(call, turn))
-        item = item if mended is calls else {**item, "tool_calls": mended}
-    return item
+
+    def untangled(item: Json) -> Json:
+        content = item.get("content")
+        if type(content) is list:
+            if item.get("role") == "assistant":
+                item = _without_foreign_parts(item, turn)
+        elif type(content) in _NOT_TEXT and turn.repair("wire_form", "made content text"):
+            item = {**item, "content": dumps(content).decode()}
+        if not content and item.get("refusal") and not turn.profile.empty_content:
+            if turn.repair("empty_content", "sent a refusal as its message's content"):
+                item = without(item, "refusal") | {"content": item["refusal"]}
+        for call in item.get("tool_calls") or ():
+            if _lacks_text_arguments(call):
+                if turn.repair("stored_call_mended", "wrote a call's arguments as JSON text"):
+                    return {**item, "tool_calls": list(map(_spelled, item["tool_calls"]))}
+        return item
+
+    return edited(items, untangled)
 
 
 def _without_foreign_parts(item: Json, turn: Turn) -> Json:
@@ -55,47 +65,67 @@ def _without_foreign_parts(item: Json, turn: Turn) -> Json:
     return {**mended, "tool_calls": calls} if calls else mended
 
 
-def _with_text_arguments(call: Json, turn: Turn) -> Json:
+def _lacks_text_arguments(call: Json) -> bool:
     function = call.get("function")
-    if function is None or type(function.get("arguments")) is str:
+    return function is not None and type(function.get("arguments")) is not str
+
+
+def _spelled(call: Json) -> Json:
+    if not _lacks_text_arguments(call):
         return call
-    if not turn.repair("stored_call_mended", "wrote a call's arguments as JSON text"):
-        return call
-    arguments = dumps(function.get("arguments") or {}).decode()
-    return {**call, "function": {**function, "arguments": arguments}}
+    arguments = dumps(call["function"].get("arguments") or {}).decode()
+    return {**call, "function": {**call["function"], "arguments": arguments}}
 
 
 def mend(items: list[Json], body: Json, turn: Turn, ours: bool) -> list[Json]:
     profile = turn.profile
-    filler, refused = profile.reasoning_filler, profile.refused_fields
-    if filler is not None:
-        switch = thinking_switch(body)
-        filler = filler if switch or (switch is None and profile.thinks_by_default) else None
-    if ours and filler is None and not refused:
-        return items
-    # Call turns are known to need reasoning. A client that dropped it there drops it everywhere.
+    if not ours and any(map(_lacks_content_or_calls, items)):
+        items = edited(items, lambda item: _with_content_or_calls(item, turn))
+    for field in profile.refused_fields:
+        if any(field in item for item in items):
+            if turn.repair("reasoning_dropped", f"the target refuses {field}"):
+                items = [without(item, field) if field in item else item for item in items]
+    if profile.reasoning_filler is not None and _thinks(body, profile):
+        items = _with_reasoning(items, profile.reasoning_filler, ours, turn)
+    return items
+
+
+def _lacks_content_or_calls(item: Json) -> bool:
+    calls = item.get("tool_calls")
+    return not calls and (calls is not None or item.get("content") is None)
+
+
+def _with_content_or_calls(item: Json, turn: Turn) -> Json:
+    if item.get("tool_calls") == [] and turn.repair("wire_form", "removed an empty list of calls"):
+        item = without(item, "tool_calls")
+    has_stand_in = any(item.get(key) for key in ("tool_calls", *STAND_INS) if key != "prefix")
+    if item.get("content") is None and not has_stand_in:
+        if turn.repair("empty_content", "replaced null content"):
+            item = {**item, "content": ""}
+    return item
+
+
+def _thinks(body: Json, profile: Profile) -> bool:
+    if profile.thinking_style == "switch":  # These vendors ignore the other spellings.
+        body = {"thinking": body.get("thinking")}
+    switch = thinking_switch(body)
+    return profile.thinks_by_default if switch is None else switch
+
+
+def _with_reasoning(items: list[Json], filler: str, ours: bool, turn: Turn) -> list[Json]:
+    # Call turns are known to need it. A client that dropped it there drops it everywhere.
     on_every_turn = ours
 
-    def mend_item(item: Json) -> Json:
+    def supplied(item: Json) -> Json:
         nonlocal on_every_turn
-        calls = item.get("tool_calls")
-        if calls == [] and turn.repair("wire_form", "removed an empty list of tool calls"):
-            item = without(item, "tool_calls")
-        has_stand_in = calls or any(map(item.get, STAND_INS[:-1]))
-        if item.get("content") is None and not has_stand_in:
-            if turn.repair("empty_content", "replaced null content"):
-                item = {**item, "content": ""}
-        for field in refused:
-            if field in item and turn.repair("reasoning_dropped", f"the target refuses {field}"):
-                item = without(item, field)
-        if filler is not None and item.get("role") == "assistant" and (calls or on_every_turn):
-            given = item.get("reasoning_content")
-            lacking = type(given) is not str or (calls and filler and not given)
-            if lacking and turn.repair("reasoning_supplied", "supplied reasoning_content"):
-                on_every_turn = True
-                other = item.get("reasoning")
-                given = other if type(other) is str and other else filler
-                item = {**item, "reasoning_content": given}
-        return item
+        calls, given = item.get("tool_calls"), item.get("reasoning_content")
+        if item.get("role") != "assistant" or not (calls or on_every_turn):
+            return item
+        lacking = type(given) is not str or (calls and filler and not given)
+        if not lacking or not turn.repair("reasoning_supplied", "supplied reasoning_content"):
+            return item
+        on_every_turn = True
+        other = item.get("reasoning")
+        return {**item, "reasoning_content": other if type(other) is str and other else filler}
 
-    return edited(items, mend_item)
+    return edited(items, supplied)

@@ -8,10 +8,11 @@ from tailrace.adapters.chat.fields import REASONING_FIELDS, thought_in
 from tailrace.adapters.decoder import text_of
 from tailrace.adapters.dialect import (
     Dialect,
+    Originals,
     Unsendable,
     arguments_text,
-    as_plain_text,
     data_url,
+    file_as_text,
     from_url,
     plain_text,
     spelled_call,
@@ -36,23 +37,28 @@ from tailrace.pipeline.profile import Profile
 
 #: Fields that stand in for an assistant message's content.
 STAND_INS = ("function_call", "audio", "refusal", "prefix")
+_REASONING = (*REASONING_FIELDS, "reasoning_details")
+_RARE_FIELDS = frozenset((*STAND_INS, *_REASONING))
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 _SEPARATORS = {"system": "\n\n", "developer": "\n\n"}
 
 
 def parse(item: Json) -> Message:
-    role, wire = text_of(item["role"]), Wire("chat", item)
-    blocks = _parse_content(item.get("content"))
+    role, content, wire = item["role"], item.get("content"), Wire("chat", item)
+    blocks = (Text(content),) if type(content) is str else _parse_content(content)
     if role == "tool":
         call_id, name = str(item.get("tool_call_id") or ""), text_of(item.get("name"))
         return Message(role, (ToolResult(call_id, blocks, False, name, wire),))
     if len(item) > 2 or not blocks:
         calls = map(_parse_call, item.get("tool_calls") or ())
-        stand_ins = (
-            Opaque(key, Wire("chat", {key: item[key]})) for key in STAND_INS if item.get(key)
-        )
-        blocks = (*_parse_reasoning(item), *blocks, *calls, *stand_ins)
-    return Message(role, blocks, wire=wire)
+        if _RARE_FIELDS.isdisjoint(item):
+            blocks = (*blocks, *calls)
+        elif role == "assistant":
+            stand_ins = (Opaque(k, Wire("chat", {k: item[k]})) for k in STAND_INS if item.get(k))
+            blocks = (*_parse_reasoning(item), *blocks, *calls, *stand_ins)
+        else:
+            blocks = (*(block for block in _parse_reasoning(item) if block.text), *blocks, *calls)
+    return Message(role if type(role) is str else text_of(role), blocks, wire=wire)
 
 
 def _parse_reasoning(item: Json) -> tuple[Thinking, ...]:
@@ -64,8 +70,6 @@ def _parse_reasoning(item: Json) -> tuple[Thinking, ...]:
 
 
 def _parse_content(content: Any) -> tuple[Block, ...]:
-    if type(content) is str:
-        return (Text(content),)
     if type(content) is list:
         return tuple(map(parse_part, content))
     return () if content is None else (Text(dumps(content).decode()),)
@@ -100,24 +104,38 @@ def _parse_call(call: Json) -> Block:
     if function is None:
         return Opaque("custom", wire, call_id, needs_result=True)
     given = function.get("arguments")
-    raw = text_of(given) if given is None or type(given) is str else dumps(given).decode()
-    return spelled_call(call_id, text_of(function.get("name")), raw, wire, signature_in(call))
+    raw = given if type(given) is str else "" if given is None else dumps(given).decode()
+    signature = signature_in(call) if "extra_content" in call else ""
+    return spelled_call(call_id, text_of(function.get("name")), raw, wire, signature)
 
 
-def write(message: Message, dialect: Dialect, profile: Profile) -> list[Json]:
+def write(
+    messages: Sequence[Message], originals: Originals, dialect: Dialect, profile: Profile
+) -> list[Json]:
+    items: list[Json] = []
+    for message in messages:
+        role, blocks = message.role, message.blocks
+        only = blocks[0] if len(blocks) == 1 and message.wire is None else None
+        if originals and id(message) in originals:
+            items += originals[id(message)]
+        elif type(only) is Text and only.wire is None and role != "tool":
+            items.append({"role": role, "content": only.text})
+        elif role == "assistant":
+            items.append(_write_assistant(message, dialect, profile))
+        elif type(only) is ToolResult:
+            items.append(_write_result(only, dialect))
+        else:
+            items += _write_callers(message, dialect)
+    return items
+
+
+def _write_callers(message: Message, dialect: Dialect) -> list[Json]:
+    """Each result is a message of its own."""
     role, blocks = message.role, message.blocks
-    if role == "assistant":
-        return [_write_assistant(message, dialect, profile)]
-    if len(blocks) == 1 and message.wire is None and role != "tool":
-        block = blocks[0]
-        if type(block) is Text and block.wire is None:
-            return [{"role": role, "content": block.text}]
     items = [_write_result(block, dialect) for block in blocks if type(block) is ToolResult]
     rest = [block for block in blocks if type(block) is not ToolResult]
     if rest or not items:
-        own = without(
-            dialect.own(message.wire), *REASONING_FIELDS, "reasoning_details", "tool_calls"
-        )
+        own = without(dialect.own(message.wire), *_REASONING, "tool_calls")
         content = _write_content(rest, _SEPARATORS.get(role), dialect)
         items.append({**own, "role": "user" if role == "tool" else role, "content": content})
     return items
@@ -140,7 +158,8 @@ def _write_assistant(message: Message, dialect: Dialect, profile: Profile) -> Js
         elif type(block) is ToolCall:
             calls.append(write_call(block, dialect.own(block.wire)))
         elif type(block) is Thinking:
-            in_content = block.channel == "content" and (profile.thinking_parts or block.wire)
+            takes_parts = profile.thinking_parts or message.origin is not None
+            in_content = block.channel == "content" and takes_parts
             (content if in_content else thoughts).append(block)
         elif type(block) is Opaque and block.needs_result:
             calls.append({**dialect.verbatim(block), "id": block.call_id})
@@ -153,16 +172,15 @@ def _write_assistant(message: Message, dialect: Dialect, profile: Profile) -> Js
     if own := dialect.own(message.wire):
         thought = "".join([block.text for block in thoughts])
         stale = [field for field in REASONING_FIELDS if own.get(field) not in (None, "", thought)]
-        stale += [
-            key for key in (*STAND_INS, "tool_calls") if own.get(key) and message.origin is None
-        ]
-        item = without(own, *stale, *(() if thoughts else ("reasoning_details",))) | item
+        stale += [key for key in STAND_INS if own.get(key) and message.origin is None]
+        item = (
+            without(own, "tool_calls", *stale, *(() if thoughts else ("reasoning_details",))) | item
+        )
     if content:
         item["content"] = _write_content(content, "", dialect)
-    for block in thoughts[:1]:
-        if block.channel != "reasoning_details":
-            field = block.channel if block.channel in REASONING_FIELDS else "reasoning_content"
-            item[field] = "".join([block.text for block in thoughts])
+    if thoughts and (channel := thoughts[0].channel) != "reasoning_details":
+        field = channel if channel in REASONING_FIELDS else "reasoning_content"
+        item[field] = "".join([block.text for block in thoughts])
     if calls:
         item["tool_calls"] = calls
     return item | stand_ins if stand_ins else item
@@ -174,7 +192,7 @@ def write_call(call: ToolCall, own: Json) -> Json:
     if not (own or call.signature):
         return written
     if own.get("type") not in CALL_PARTS:
-        written = {**own, **written, "function": {**own.get("function", {}), **function}}
+        written = {**own, **written, "function": {**(own.get("function") or {}), **function}}
     if call.signature != signature_in(written):
         written.pop("extra_content", None)
         if call.signature:
@@ -205,8 +223,8 @@ def _write_part(block: Block, dialect: Dialect) -> Json:
 
 
 def _write_file(file: File) -> Json:
-    if (text := as_plain_text(file)) is not None:
-        return {"type": "text", "text": f"{file.name}:\n{text}" if file.name else text}
+    if (text := file_as_text(file)) is not None:
+        return {"type": "text", "text": text}
     if file.media_type in _AUDIO:
         audio = {"data": file.data, "format": _AUDIO[file.media_type]}
         return {"type": "input_audio", "input_audio": audio}

@@ -1,9 +1,11 @@
 """The chat completions request, apart from its messages."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
-from tailrace.adapters.chat import mending, messages
-from tailrace.adapters.dialect import Calls, Dialect, edited, present, split_tools
+from tailrace.adapters.chat import mending
+from tailrace.adapters.chat import messages as codec
+from tailrace.adapters.dialect import Dialect, Originals, present, split_tools
 from tailrace.adapters.openai_common import (
     function_fields,
     parse_output,
@@ -29,14 +31,15 @@ class ChatDialect(Dialect):
     history_key = "messages"
     optional: ClassVar[dict[str, tuple[str, ...]]] = {name: (name,) for name in _OPTIONAL}
 
-    def parse_item(self, item: Json) -> Message:
-        return messages.parse(item)
+    parse_item = staticmethod(codec.parse)
 
-    def write(self, message: Message, calls: Calls, target: Target) -> list[Json]:
-        return messages.write(message, self, target.profile)
+    def write(
+        self, messages: Sequence[Message], originals: Originals, target: Target
+    ) -> list[Json]:
+        return codec.write(messages, originals, self, target.profile)
 
     def untangle(self, items: list[Json], turn: Turn) -> list[Json]:
-        return edited(items, lambda item: mending.untangle(item, turn))
+        return mending.untangle(items, turn)
 
     def mend(self, items: list[Json], body: Json, turn: Turn, *, ours: bool) -> list[Json]:
         return mending.mend(items, body, turn, ours)

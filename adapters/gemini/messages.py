@@ -1,11 +1,12 @@
 """Gemini contents to and from typed messages."""
 
 import mimetypes
-from itertools import islice
+from collections import defaultdict, deque
+from collections.abc import Sequence
 from typing import Any
 
 from tailrace.adapters.decoder import text_of
-from tailrace.adapters.dialect import Calls, Dialect, Unsendable, present, stored_call, without
+from tailrace.adapters.dialect import Dialect, Originals, Unsendable, present, stored_call, without
 from tailrace.adapters.gemini.parts import SIGNATURE_KEYS, field, other_part, spelling
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import (
@@ -27,8 +28,11 @@ _WIRE_ROLES = {"assistant": "model", "system": "system", "developer": "system"}
 
 def parse(item: Json) -> Message:
     role, parts = text_of(item.get("role")), item.get("parts") or ()
-    blocks = tuple(map(_parse_part, [parts] if type(parts) is dict else parts))
-    return Message(_ROLES.get(role, role), blocks, wire=Wire("gemini", item))
+    blocks = list(map(_parse_part, [parts] if type(parts) is dict else parts))
+    role = _ROLES.get(role, role)
+    if role != "assistant" and len(blocks) > 1:  # Results may stand anywhere in their turn.
+        blocks.sort(key=lambda block: type(block) is not ToolResult)
+    return Message(role, tuple(blocks), wire=Wire("gemini", item))
 
 
 def _parse_part(part: Json) -> Block:
@@ -60,30 +64,72 @@ def _response_text(response: Any) -> str:
     return response if type(response) is str else dumps(response).decode()
 
 
-def write(message: Message, calls: Calls, dialect: Dialect) -> list[Json]:
-    """Results get a content of their own: Vertex misreads one that also has text."""
-    role = _WIRE_ROLES.get(message.role, "user")
-    results = [block for block in message.blocks if type(block) is ToolResult]
-    parts = [write_part(b, dialect) for b in message.blocks if type(b) is not ToolResult]
-    if len(results) > 1:  # Without ids, order is all that pairs them.
-        recent = {call_id: -n for n, call_id in enumerate(islice(reversed(calls), len(results)))}
-        results.sort(key=lambda result: recent.get(result.call_id, 1))
-    answers = [_write_result(result, calls, dialect) for result in results]
-    groups = [group for group in (answers, parts) if group] or [[]]
-    return [{**dialect.own(message.wire), "role": role, "parts": group} for group in groups]
+def write(messages: Sequence[Message], originals: Originals, dialect: Dialect) -> list[Json]:
+    """A step's results get one content, to themselves: Vertex misreads one that also has text."""
+    items: list[Json] = []
+    calls: list[ToolCall] = []
+    results: list[ToolResult] = []
+    after_reply = False
+
+    def flush() -> None:
+        if results:
+            parts = [_write_result(*pair, dialect) for pair in _in_call_order(results, calls)]
+            items.append({"role": "user", "parts": parts})
+            results.clear()
+
+    for message in messages:
+        blocks, original = message.blocks, originals.get(id(message))
+        if original is None:
+            results += [block for block in blocks if type(block) is ToolResult]
+            parts = [write_part(b, dialect) for b in blocks if type(b) is not ToolResult]
+            if parts or not blocks:
+                role = _WIRE_ROLES.get(message.role, "user")
+                original = [{**dialect.own(message.wire), "role": role, "parts": parts}]
+        if original is not None:
+            flush()
+            items += original
+        if message.role == "assistant":
+            calls = calls if after_reply else []
+            calls += [block for block in blocks if type(block) is ToolCall]
+        after_reply = message.role == "assistant"
+    flush()
+    return items
 
 
-def _write_result(result: ToolResult, calls: Calls, dialect: Dialect) -> Json:
-    own, call = dialect.own(result.wire), calls.get(result.call_id)
+def _in_call_order(
+    results: list[ToolResult], calls: list[ToolCall]
+) -> list[tuple[ToolResult, ToolCall | None]]:
+    """Each result with its call. Where no ids are sent, order is all that pairs them."""
+    slots: defaultdict[str, deque[int]] = defaultdict(deque)
+    for slot, call in enumerate(calls):
+        slots[call.id].append(slot)
+        slots[f"name {call.name}"].append(slot)
+    paired: dict[int, ToolResult] = {}
+    strays: list[tuple[ToolResult, ToolCall | None]] = []
+    for result in results:
+        free = (
+            (result.call_id and slots[result.call_id]) or slots[f"name {result.name}"] or slots[""]
+        )
+        while free and free[0] in paired:
+            free.popleft()
+        if free:
+            paired[free.popleft()] = result
+        else:
+            strays.append((result, None))
+    return [*((paired[slot], calls[slot]) for slot in sorted(paired)), *strays]
+
+
+def _write_result(result: ToolResult, call: ToolCall | None, dialect: Dialect) -> Json:
+    own = dialect.own(result.wire)
     if own and _parse_part(own) == result:
         return own
     key = spelling(own, "functionResponse")
     written = without(own.get(key) or {}, "parts")
     text = "\n".join(block.text for block in result.blocks if type(block) is Text)
-    written["name"] = call.name if type(call) is ToolCall and result.call_id else result.name
+    written["name"] = call.name if call else result.name
     written["response"] = {"error" if result.is_error else "output": text}
     if call is not None and (field(dialect.own(call.wire), "functionCall") or {}).get("id"):
-        written["id"] = result.call_id
+        written["id"] = call.id
     if media := [write_part(block, dialect) for block in result.blocks if type(block) is not Text]:
         written["parts"] = media
     return {**own, key: written}

@@ -32,6 +32,6 @@ def other_part(part: Json) -> Image | File | Opaque:
         return Opaque(next((key for key in part if key not in SIGNATURE_KEYS), "empty"), wire)
     media_type = text_of(field(source, "mimeType"))
     kind = Image if media_type.startswith("image/") else File
-    return kind(
-        text_of(source.get("data")), media_type, text_of(field(source, "fileUri")), "", wire
-    )
+    # Google's SDK writes the URL-safe alphabet, which other providers refuse.
+    data = text_of(source.get("data")).replace("-", "+").replace("_", "/")
+    return kind(data, media_type, text_of(field(source, "fileUri")), "", wire)

@@ -1,16 +1,18 @@
 """The Gemini request, apart from its contents."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from tailrace.adapters.dialect import (
-    Calls,
     Dialect,
+    Originals,
     hoist_system,
     present,
     split_tools,
     without,
 )
-from tailrace.adapters.gemini import mending, messages
+from tailrace.adapters.gemini import mending
+from tailrace.adapters.gemini import messages as codec
 from tailrace.adapters.gemini.parts import field, spelling
 from tailrace.pipeline.messages import Json, Message
 from tailrace.pipeline.profile import Profile, Target
@@ -41,11 +43,12 @@ class GeminiDialect(Dialect):
         )
         return super().with_items(body, items)
 
-    def parse_item(self, item: Json) -> Message:
-        return messages.parse(item)
+    parse_item = staticmethod(codec.parse)
 
-    def write(self, message: Message, calls: Calls, target: Target) -> list[Json]:
-        return messages.write(message, calls, self)
+    def write(
+        self, messages: Sequence[Message], originals: Originals, target: Target
+    ) -> list[Json]:
+        return codec.write(messages, originals, self)
 
     def mend(self, items: list[Json], body: Json, turn: Turn, *, ours: bool) -> list[Json]:
         return items if ours else mending.mend(items, body, turn)

@@ -6,8 +6,8 @@ from tailrace.pipeline.messages import Json, Opaque, Wire
 
 def item_text(item: Json) -> str:
     """All the text of a message or reasoning item."""
-    if type(item.get("content")) is str:
-        return text_of(item["content"])
+    if type(content := item.get("content")) is str:
+        return content
     parts = [*(item.get("summary") or ()), *(item.get("content") or ())]
     return "".join([text_of(part.get("text") or part.get("refusal")) for part in parts])
 

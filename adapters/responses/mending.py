@@ -1,19 +1,25 @@
 """Faults that exist only in the Responses wire form. Most concern the ids that link items."""
 
+from functools import partial
+
 from tailrace.adapters.dialect import edited, without
-from tailrace.adapters.responses.messages import is_callers
+from tailrace.adapters.responses.messages import OUTPUTS, is_callers, is_parts
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.turn import Turn
 
+# Built-in tools that the caller runs.
+_BUILT_IN_CALLS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
+
 
 def is_reference(item: Json) -> bool:
-    return item.get("type") == "item_reference" or item.keys() == {"id"}
+    return item.get("type") == "item_reference" or (len(item) == 1 and "id" in item)
 
 
 def without_repeats(items: list[Json], turn: Turn) -> list[Json]:
     """An item that was stored twice goes once. A different one under the same id loses the id."""
-    if not turn.profile.checks_item_ids:
+    ids = [item["id"] for item in items if "id" in item] if turn.profile.checks_item_ids else []
+    if len(set(ids)) == len(ids):
         return items
     seen: dict[str, Json] = {}
     kept: list[Json] = []
@@ -33,26 +39,44 @@ def without_repeats(items: list[Json], turn: Turn) -> list[Json]:
 
 def mend(items: list[Json], body: Json, turn: Turn, ours: bool) -> list[Json]:
     if not ours:
-        items = edited(items, lambda item: _well_formed(item, turn))
+        items = edited(items, partial(_well_formed, turn))
+    kinds = {item.get("type") for item in items}
+    if not kinds.isdisjoint(_BUILT_IN_CALLS):
+        items = _without_open_built_in_calls(items, turn)
     if not turn.profile.checks_item_ids:
         return items
-    if ours:
-        items = without_repeats(items, turn)
+    if "reasoning" not in kinds and not any("id" in item for item in items):
+        return items
+    items = without_repeats(items, turn)
     stored = body.get("store") is not False
     items = _without_unreadable_reasoning(items, stored, turn)
     return _without_dangling_reasoning(items, stored, ours, turn)
 
 
-def _well_formed(item: Json, turn: Turn) -> Json:
-    kind, content = item.get("type"), item.get("content")
-    if kind == "function_call" and type(item.get("arguments")) is not str:
-        if turn.repair("stored_call_mended", "wrote a call's arguments as JSON text"):
-            item = {**item, "arguments": dumps(item.get("arguments") or {}).decode()}
-    elif kind == "function_call_output" and type(item.get("output")) not in (str, list):
-        if turn.repair("wire_form", "wrote a tool's output as text"):
-            output = item.get("output")
-            item = {**item, "output": "" if output is None else dumps(output).decode()}
-    elif item.get("role") == "assistant" and type(content) is list:
+def _without_open_built_in_calls(items: list[Json], turn: Turn) -> list[Json]:
+    """Their outputs have forms of their own, such as a screenshot, that cannot be made up."""
+    answered = {i.get("call_id") or i.get("id") for i in items if not _by_model(i)}
+    kept = [
+        item
+        for item in items
+        if item.get("type") not in _BUILT_IN_CALLS
+        or item.get("call_id") in answered
+        or not turn.repair("call_unanswered", "dropped a built-in tool's call that had no output")
+    ]
+    return items if len(kept) == len(items) else kept
+
+
+def _well_formed(turn: Turn, item: Json) -> Json:
+    kind = item.get("type")
+    if kind == "function_call":
+        if type(item.get("arguments")) is not str:
+            if turn.repair("stored_call_mended", "wrote a call's arguments as JSON text"):
+                item = {**item, "arguments": dumps(item.get("arguments") or {}).decode()}
+    elif kind in OUTPUTS:
+        if type(output := item.get("output")) is not str and not is_parts(output):
+            if turn.repair("wire_form", "wrote a tool's output as text"):
+                item = {**item, "output": "" if output is None else dumps(output).decode()}
+    elif type(content := item.get("content")) is list and item.get("role") == "assistant":
         parts = edited(content, _as_output)
         if parts is not content and turn.repair("wire_form", "retyped an assistant's text parts"):
             item = {**item, "content": parts}

@@ -6,11 +6,12 @@ from typing import Any
 
 from tailrace.adapters.decoder import text_of
 from tailrace.adapters.dialect import (
-    Calls,
     Dialect,
+    Originals,
     Unsendable,
     arguments_text,
     data_url,
+    file_as_text,
     from_url,
     plain_text,
     present,
@@ -42,36 +43,58 @@ def is_callers(kind: str) -> bool:
     return kind.endswith(("_output", "_response")) and kind != "program_output"
 
 
+def is_parts(content: Any) -> bool:
+    """A tool's own list, of search hits say, is not a list of content parts."""
+    return type(content) is list and all(type(p) is dict and "type" in p for p in content)
+
+
 def parse(item: Json) -> Message:
-    kind, wire = text_of(item.get("type")), Wire("responses", item)
+    return parse_all([item])[0]
+
+
+def parse_all(items: list[Json]) -> list[Message]:
+    """A run of the model's items is one assistant message, with a block for each."""
+    messages: list[Message] = []
+    said: list[Block] = []
+    for item in items:
+        parsed = _parse_item(item)
+        if not isinstance(parsed, Message):
+            said.append(parsed)
+            continue
+        if said:
+            messages.append(Message("assistant", tuple(said)))
+            said = []
+        messages.append(parsed)
+    return [*messages, Message("assistant", tuple(said))] if said else messages
+
+
+def _parse_item(item: Json) -> Message | Block:
+    """A block for one of the model's items, and a message for one of the caller's."""
+    kind, wire = item.get("type"), Wire("responses", item)
+    if (not kind or kind == "message") and "role" in item:
+        if item["role"] == "assistant":
+            return Text(item_text(item), "", wire)
+        return Message(text_of(item["role"]), _parse_content(item.get("content")), wire=wire)
     call_id = str(item.get("call_id") or "")
-    block: Block
-    if kind in ("", "message") and "role" in item:
-        if item["role"] != "assistant":
-            return Message(text_of(item["role"]), _parse_content(item.get("content")), wire=wire)
-        block = Text(item_text(item), wire=wire)
-    elif kind in OUTPUTS:
-        return Message(
-            "tool", (ToolResult(call_id, _parse_content(item.get("output")), wire=wire),)
-        )
-    elif kind == "reasoning":
-        block = Thinking(item_text(item), text_of(item.get("encrypted_content")), wire=wire)
-    elif kind == "function_call":
-        name, given = text_of(item.get("name")), item.get("arguments") or ""
-        block = spelled_call(
-            call_id, name, given if type(given) is str else dumps(given).decode(), wire
-        )
-    else:
-        return Message("tool" if is_callers(kind) else "assistant", (opaque_item(item),))
-    return Message("assistant", (block,))
+    if kind == "function_call":
+        given = item.get("arguments") or ""
+        raw = given if type(given) is str else dumps(given).decode()
+        return spelled_call(call_id, text_of(item.get("name")), raw, wire)
+    if kind in OUTPUTS:
+        output = _parse_content(item.get("output"))
+        return Message("tool", (ToolResult(call_id, output, False, "", wire),))
+    if kind == "reasoning":
+        return Thinking(item_text(item), text_of(item.get("encrypted_content")), wire=wire)
+    block = opaque_item(item)
+    return Message("tool", (block,)) if is_callers(block.kind) else block
 
 
 def _parse_content(content: Any) -> tuple[Block, ...]:
-    if type(content) is list and all(type(p) is dict and "type" in p for p in content):
+    if type(content) is str:
+        return (Text(content),)
+    if is_parts(content):
         return tuple(map(_parse_part, content))
-    if content is None:
-        return ()
-    return (Text(content if type(content) is str else dumps(content).decode()),)
+    return () if content is None else (Text(dumps(content).decode()),)
 
 
 def _parse_part(part: Json) -> Block:
@@ -90,14 +113,38 @@ def _parse_part(part: Json) -> Block:
     return Opaque(kind, wire)
 
 
-def write(message: Message, calls: Calls, dialect: Dialect) -> list[Json]:
-    if message.role == "assistant":
-        return [write_item(block, dialect.own(block.wire), dialect) for block in message.blocks]
+def write(messages: Sequence[Message], originals: Originals, dialect: Dialect) -> list[Json]:
+    items: list[Json] = []
+    is_custom: dict[str, bool] = {}  # By call id. An output's type must match its call's.
+    for message in messages:
+        role, blocks = message.role, message.blocks
+        only = blocks[0] if len(blocks) == 1 and message.wire is None else None
+        if type(only) is Text and only.wire is None and role != "tool":
+            items.append({"role": role, "content": only.text})
+            continue
+        for block in blocks if role == "assistant" else ():
+            if type(block) is Opaque:
+                is_custom[block.call_id] = block.needs_result
+            elif is_custom and type(block) is ToolCall:
+                is_custom[block.id] = False
+        if originals and id(message) in originals:
+            items += originals[id(message)]
+        elif role == "assistant":
+            for block in blocks:
+                items.append(write_item(block, dialect.own(block.wire), dialect))
+        elif type(only) is ToolResult:
+            items.append(_write_answer(only, is_custom, dialect))
+        else:
+            items += _write_callers(message, is_custom, dialect)
+    return items
+
+
+def _write_callers(message: Message, is_custom: dict[str, bool], dialect: Dialect) -> list[Json]:
     items: list[Json] = []
     role = "user" if message.role == "tool" else message.role
     for is_item, run in groupby(message.blocks, _is_item):
         if is_item:
-            items += (_write_answer(block, calls, dialect) for block in run)
+            items += (_write_answer(block, is_custom, dialect) for block in run)
         else:
             content = _write_content(list(run), None, dialect)
             items.append({**dialect.own(message.wire), "role": role, "content": content})
@@ -108,13 +155,15 @@ def _is_item(block: Block) -> bool:
     return type(block) is ToolResult or (type(block) is Opaque and is_callers(block.kind))
 
 
-def _write_answer(block: Block, calls: Calls, dialect: Dialect) -> Json:
-    if not isinstance(block, ToolResult):
+def _write_answer(block: Block, is_custom: dict[str, bool], dialect: Dialect) -> Json:
+    if type(block) is not ToolResult:
         return dialect.verbatim(block)
-    call = calls.get(block.call_id)
-    kind = OUTPUTS[type(call) is Opaque and call.needs_result]
+    kind = OUTPUTS[is_custom.get(block.call_id, False)]
     output = _write_content(block.blocks, "\n", dialect)
-    return {"type": kind, **dialect.own(block.wire), "call_id": block.call_id, "output": output}
+    item = {"type": kind, "call_id": block.call_id, "output": output}
+    if own := dialect.own(block.wire):
+        return own | item | {"type": own.get("type", kind)}
+    return item
 
 
 def write_item(block: Block, own: Json, dialect: Dialect) -> Json:
@@ -126,8 +175,14 @@ def write_item(block: Block, own: Json, dialect: Dialect) -> Json:
             return {"role": "assistant", "content": block.text}
         return {**own, "content": [{"type": "output_text", "text": block.text, "annotations": []}]}
     if type(block) is ToolCall:
-        call = {"call_id": block.id, "name": block.name, "arguments": arguments_text(block)}
-        return {**own, "type": "function_call", **call}
+        arguments = arguments_text(block)
+        call = {
+            "type": "function_call",
+            "call_id": block.id,
+            "name": block.name,
+            "arguments": arguments,
+        }
+        return own | call if own else call
     if type(block) is Thinking:
         item = {"type": "reasoning", "summary": [], **own}
         if item_text(item) != block.text:
@@ -154,6 +209,8 @@ def _write_part(block: Block, dialect: Dialect) -> Json:
         return own
     if type(block) is Image and (url := data_url(block)):
         return {"type": "input_image", "image_url": url, "detail": "auto"}
+    if type(block) is File and (text := file_as_text(block)) is not None:
+        return {"type": "input_text", "text": text}
     if type(block) is File and not block.media_type.startswith(("audio/", "video/")):
         if block.data:
             return {

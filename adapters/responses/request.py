@@ -1,16 +1,18 @@
 """The Responses request, apart from its items."""
 
-from itertools import groupby
+from collections.abc import Sequence
+from itertools import islice
 from typing import ClassVar
 
-from tailrace.adapters.dialect import NO_PARAMETERS, Calls, Dialect, Parsed, present, split_tools
+from tailrace.adapters.dialect import NO_PARAMETERS, Dialect, Originals, present, split_tools
 from tailrace.adapters.openai_common import (
     function_fields,
     parse_output,
     parse_tool_choice,
     schema_fields,
 )
-from tailrace.adapters.responses import mending, messages
+from tailrace.adapters.responses import mending
+from tailrace.adapters.responses import messages as codec
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import Json, Message
 from tailrace.pipeline.profile import Target
@@ -36,22 +38,22 @@ class ResponsesDialect(Dialect):
             return []
         return super().items(body)
 
-    def parse_item(self, item: Json) -> Message:
-        return messages.parse(item)
+    parse_item = staticmethod(codec.parse)
 
-    def parse(self, items: list[Json]) -> list[Parsed]:
-        """A run of the model's items is one assistant message."""
-        parsed: list[Parsed] = []
-        for by_model, run in groupby(super().parse(items), lambda p: p[0].role == "assistant"):
-            pairs = list(run)
-            if by_model and len(pairs) > 1:
-                blocks = tuple(block for message, _ in pairs for block in message.blocks)
-                pairs = [(Message("assistant", blocks), [wire[0] for _, wire in pairs])]
-            parsed += pairs
-        return parsed
+    def parse(self, items: list[Json]) -> list[Message]:
+        return codec.parse_all(items)
 
-    def write(self, message: Message, calls: Calls, target: Target) -> list[Json]:
-        return messages.write(message, calls, self)
+    def originals(self, messages: Sequence[Message], items: list[Json]) -> Originals:
+        source = iter(items)
+        return {
+            id(m): list(islice(source, len(m.blocks) if m.role == "assistant" else 1))
+            for m in messages
+        }
+
+    def write(
+        self, messages: Sequence[Message], originals: Originals, target: Target
+    ) -> list[Json]:
+        return codec.write(messages, originals, self)
 
     def untangle(self, items: list[Json], turn: Turn) -> list[Json]:
         return mending.without_repeats(items, turn)

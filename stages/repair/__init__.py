@@ -9,18 +9,20 @@ from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import Stage
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.repair import content, pairing, reasoning, roles
+from tailrace.stages.repair.screen import is_ordinary
 from tailrace.stages.rewriting import Messages, with_messages
 
 # A step may cause a fault that a later one mends, never one for an earlier step.
-_STEPS = (
+_SCREENED_STEPS = (
     content.replace_lone_surrogates,
+    roles.rehouse_blocks,
     roles.place_system_messages,
     reasoning.drop_unusable,
     content.mend_content,
     pairing.pair_results,
-    roles.order_roles,
-    reasoning.sign_calls,
+    roles.repeat_resumptions,
 )
+_LAST_STEPS = (roles.order_roles, reasoning.sign_calls)
 
 
 class HistoryRepair(Stage):
@@ -30,6 +32,9 @@ class HistoryRepair(Stage):
 
     def prepare(self, request: Request, turn: Turn) -> Request:
         messages: Messages = request.messages
-        for step in _STEPS:
+        if not is_ordinary(messages, turn):
+            for step in _SCREENED_STEPS:
+                messages = step(messages, turn)
+        for step in _LAST_STEPS:
             messages = step(messages, turn)
         return with_messages(request, messages)

@@ -1,5 +1,7 @@
 """Faults inside one message: empty content, broken arguments, half characters."""
 
+from typing import TypeVar
+
 from msgspec.structs import replace
 
 from tailrace.pipeline.arguments import parse_arguments, untangle_arguments
@@ -8,35 +10,49 @@ from tailrace.pipeline.jsontext import without_lone_surrogates
 from tailrace.pipeline.messages import Block, Message, Text, Thinking, ToolCall, ToolResult
 from tailrace.pipeline.profile import Profile
 from tailrace.pipeline.turn import Turn
+from tailrace.stages.repair.steps import as_text
 from tailrace.stages.rewriting import Messages, same, with_blocks
 
+T = TypeVar("T")
 _EMPTY = Text("(empty)")
 _EMPTY_ERROR = Text("(the tool failed without output)")
 
 
-def replace_lone_surrogates(messages: Messages, turn: Turn) -> Messages:
+def without_halves(value: T) -> T:
     try:
-        mended = without_lone_surrogates(messages)
+        return without_lone_surrogates(value)
     except (TypeError, RecursionError) as error:
         raise InvalidRequest(f"the messages cannot be written as JSON: {error}") from None
-    if mended is not messages and turn.repair(
-        "lone_surrogate", "replaced half of a surrogate pair"
-    ):
-        return mended
-    return messages
+
+
+def replace_lone_surrogates(messages: Messages, turn: Turn) -> Messages:
+    mended = without_halves(messages)
+    said = "replaced half of a surrogate pair"
+    return mended if mended is not messages and turn.repair("lone_surrogate", said) else messages
 
 
 def mend_content(messages: Messages, turn: Turn) -> Messages:
-    """Works backwards, since only the end of a run of assistant messages ends the turn."""
+    """Works backwards, since a caller may spell one assistant turn as several messages."""
     kept: list[Message] = []
+    if _ends_in_empty_prefill(messages, turn.profile):
+        *messages, prefill = messages
+        kept.append(prefill)
     for message in reversed(messages):
-        blocks = message.blocks
-        if len(blocks) == 1 and type(only := blocks[0]) is Text and only.text[:1].strip():
-            kept.append(message)
-        elif (mended := _mend(message, not kept or kept[-1].role != "assistant", turn)) is not None:
+        after = kept[-1] if kept else None
+        goes_on = after and after.role == "assistant" and not (message.origin or after.origin)
+        if (mended := _mend(message, not goes_on, turn)) is not None:
             kept.append(mended)
     kept.reverse()
     return kept
+
+
+def _ends_in_empty_prefill(messages: Messages, profile: Profile) -> bool:
+    """The one empty message that is taken by a target which refuses all blank text."""
+    if not (profile.prefill and profile.blank_text == "none" and len(messages) > 1):
+        return False
+    before, last = messages[-2:]
+    is_empty = last.role == "assistant" and not last.blocks
+    return is_empty and before.role == "user" and last.wire is not None and last.origin is None
 
 
 def _mend(message: Message, ends_turn: bool, turn: Turn) -> Message | None:
@@ -92,20 +108,28 @@ def _without_blanks(blocks: tuple[Block, ...], turn: Turn) -> tuple[Block, ...]:
 
 
 def _mend_result(result: ToolResult, turn: Turn) -> ToolResult:
-    if turn.profile.blank_text != "none":
-        return result
     blocks = result.blocks
-    if len(blocks) > 1 or result.is_error or (blocks and blocks[0].wire):
-        blocks = _without_blanks(blocks, turn)
-    if result.is_error and not blocks and turn.repair("empty_content", "filled an empty error"):
-        blocks = (_EMPTY_ERROR,)
+    said = "kept a result that was inside another as text"
+    if ToolResult in map(type, blocks) and turn.repair("result_orphaned", said):
+        blocks = tuple(
+            b
+            for inner in blocks
+            for b in (as_text(inner) if type(inner) is ToolResult else [inner])
+        )
+    if turn.profile.blank_text == "none":
+        # One bare text is sent as a string, which may be blank unless it is an error's.
+        if len(blocks) > 1 or result.is_error or (blocks and blocks[0].wire):
+            blocks = _without_blanks(blocks, turn)
+        if result.is_error and not blocks and turn.repair("empty_content", "filled an empty error"):
+            blocks = (_EMPTY_ERROR,)
     return result if blocks is result.blocks else replace(result, blocks=blocks)
 
 
 def _mend_call(call: ToolCall, message: Message, turn: Turn) -> ToolCall:
     if not call.name and turn.repair("stored_call_mended", "named a call that had no name"):
         call = replace(call, name="unknown_tool")
-    tolerated = turn.profile.broken_arguments and message.origin is None
+    # A caller's own spelling is left alone where the target takes it.
+    tolerated = turn.profile.broken_arguments and message.origin is None and call.wire is not None
     if call.complete or tolerated:
         return call
     if not turn.repair("stored_call_mended", "a stored call's arguments were not an object"):

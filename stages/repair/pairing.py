@@ -4,7 +4,8 @@ A result that came only after the model had spoken again stays where it is, as t
 was told that the call was interrupted, and moving the result would rewrite that turn.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -18,29 +19,26 @@ from tailrace.pipeline.messages import (
     ToolCall,
     ToolResult,
 )
+from tailrace.pipeline.notices import RepairKind
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.repair.call_ids import CallIds
-from tailrace.stages.repair.steps import Call, Step, calls_in, id_of, split_steps
+from tailrace.stages.repair.steps import Call, Step, as_text, calls_in, id_of, split_steps
 from tailrace.stages.rewriting import Messages, same, with_blocks
 
 _INTERRUPTED = Text("Error: the tool call was interrupted and returned no result.")
+_IDS_REWRITTEN = "rewrote call ids"
 _MEDIA_MOVED = Text("(The result's attachments follow in the next message.)")
 
 
 def pair_results(messages: Messages, turn: Turn) -> Messages:
-    steps = split_steps(messages)
-    if sum(len(step.said) + len(step.answers) for step in steps) != len(messages):
-        if not turn.repair("result_moved", "moved a result out of an assistant message"):
-            return messages
-    ids = CallIds(turn.profile)
+    steps, ids = split_steps(messages), CallIds(turn.profile)
     if not turn.profile.adjacent_results:
         _excuse_distant_pairs(steps, ids, turn.request.continues)
     paired: list[Message] = []
     for step in steps:
         if step.calls or step.results:
-            old_ids = list(map(id_of, step.calls))
-            new_ids = old_ids
-            if not ids.accept(old_ids) and turn.repair("call_id_rewritten", "rewrote call ids"):
+            old_ids = new_ids = list(map(id_of, step.calls))
+            if not ids.accept(old_ids) and turn.repair("call_id_rewritten", _IDS_REWRITTEN):
                 new_ids = ids.assign(old_ids)
             if new_ids is not old_ids or not _is_sound(step, old_ids, turn):
                 paired += _Rebuild(step, new_ids, turn).messages()
@@ -52,52 +50,53 @@ def pair_results(messages: Messages, turn: Turn) -> Messages:
 
 def _excuse_distant_pairs(steps: list[Step], ids: CallIds, continues: bool) -> None:
     """Where a result may come at any distance, or answer a call that the server holds."""
-    waiting: dict[str, tuple[Step, Call]] = {}
+    waiting: dict[str, Step] = {}
+    excused: set[tuple[int, str]] = set()
     for step in steps:
-        own = {id_of(call): call for call in step.calls}
+        own = Counter(map(id_of, step.calls))
         kept = []
         for result in step.results:
             if result.call_id in own:
                 kept.append(result)
             elif result.call_id in waiting:
-                asked_in, call = waiting.pop(result.call_id)
-                asked_in.calls = [other for other in asked_in.calls if other is not call]
-            elif not continues:
+                excused.add((id(waiting.pop(result.call_id)), result.call_id))
+            elif not (continues and ids.fits(result.call_id)):
                 kept.append(result)
         step.results = kept
         for call_id in own.keys() - {result.call_id for result in kept}:
-            if ids.fits(call_id):
-                waiting[call_id] = step, own[call_id]
+            if own[call_id] == 1 and ids.fits(call_id):
+                waiting[call_id] = step
+    for step in steps if excused else ():
+        step.calls = [call for call in step.calls if (id(step), id_of(call)) not in excused]
 
 
 def _is_sound(step: Step, ids: list[str], turn: Turn) -> bool:
-    profile, results = turn.profile, step.results
-    answered = [result.call_id for result in results]
-    if answered != ids or "" in ids:
-        needed = [_key(id_of(call), call) for call in step.calls if _needs_result(call, answered)]
-        if sorted(needed) != sorted(_key(result.call_id, result) for result in results):
-            return False
-    if not profile.media_in_results and any(_has_stray_media(r, turn) for r in results):
-        return False
-    return not profile.adjacent_results or _results_lead(step, turn)
+    """True for the usual step. For any other, `_Rebuild` decides."""
+    return (
+        [result.call_id for result in step.results] == ids
+        and "" not in ids
+        and not any(has_stray_media(result, turn) for result in step.results)
+        and _results_lead(step, turn)
+    )
 
 
 def _key(call_id: str, block: Call | ToolResult) -> tuple[str, str]:
+    """What pairs a result with its call: the id, or else the tool's name."""
     return (call_id, "") if call_id or isinstance(block, Opaque) else ("", block.name)
 
 
-def _needs_result(call: Call, answered: list[str]) -> bool:
-    return isinstance(call, ToolCall) or call.needs_result or call.call_id in answered
-
-
-def _has_stray_media(result: ToolResult, turn: Turn) -> bool:
-    for block in result.blocks:
-        if type(block) is Image or type(block) is File:
-            return result.wire is None or result.wire.protocol != turn.target.protocol
-    return False
+def has_stray_media(result: ToolResult, turn: Turn) -> bool:
+    """Media that a caller spelled in the target's own protocol is the caller's affair."""
+    if turn.profile.media_in_results or (
+        result.wire is not None and result.wire.protocol == turn.target.protocol
+    ):
+        return False
+    return any(isinstance(block, Image | File) for block in result.blocks)
 
 
 def _results_lead(step: Step, turn: Turn) -> bool:
+    if not (turn.profile.adjacent_results and step.calls and step.results):
+        return True
     if len(step.said) > 1 and not turn.profile.joins_turns and any(map(calls_in, step.said[:-1])):
         return False
     left = len(step.results)
@@ -113,67 +112,40 @@ def _results_lead(step: Step, turn: Turn) -> bool:
 
 
 class _Rebuild:
-    """One unsound step, put together again."""
+    """One doubtful step, put together again. A slot is a call's position in the step."""
 
     def __init__(self, step: Step, new_ids: list[str], turn: Turn) -> None:
         self._step = step
         self._ids = new_ids
         self._turn = turn
-        self._results: dict[int, ToolResult] = {}
-        self._repeats: defaultdict[int, list[ToolResult]] = defaultdict(list)
+        self._changed = new_ids != list(map(id_of, step.calls))
+        self._results: dict[int, list[ToolResult]] = {}
         self._attachments: list[Block] = []
         self._unanswered: defaultdict[tuple[str, str], deque[int]] = defaultdict(deque)
         self._answered: dict[tuple[str, str], int] = {}
         for slot, call in enumerate(step.calls):
-            self._unanswered[_key(id_of(call), call)].append(slot)
-            if isinstance(call, ToolCall) and call.id:
-                self._unanswered["", call.name].append(slot)
+            for key in {_key(id_of(call), call), _key("", call), ("", "")}:
+                self._unanswered[key].append(slot)
 
     def messages(self) -> list[Message]:
-        step, turn = self._step, self._turn
-        mine = set(map(id, step.results))
-        rest = [self._without_results(message, mine) for message in step.answers]
-        if self._results and not _results_lead(step, turn):
-            if not turn.repair("result_moved", "put results beside their calls"):
-                return [*step.said, *step.answers]
+        step = self._step
+        as_given = [*step.said, *step.answers]
+        if not _results_lead(step, self._turn):
+            if not self._repair("result_moved", "put results beside their calls"):
+                return as_given
+        # Results with ids go first, so that one without cannot take their call.
+        claimed = {
+            position
+            for position, result in sorted(enumerate(step.results), key=lambda r: not r[1].call_id)
+            if self._claim(result)
+        }
+        rebuilt = [*self._calls_with_results(), *self._other_answers(claimed)]
+        return rebuilt if self._changed else as_given
 
-        rebuilt: list[Message] = []
-        results: list[Block] = []
-        slot = 0
-        for message in step.said:
-            blocks = list(message.blocks)
-            for position, block in enumerate(blocks):
-                if slot < len(step.calls) and block is step.calls[slot]:
-                    blocks[position] = _with_id(step.calls[slot], self._ids[slot])
-                    results += self._result_for(slot)
-                    slot += 1
-            rebuilt.append(with_blocks(message, blocks))
-            if results and not turn.profile.joins_turns:
-                rebuilt.append(Message("tool", tuple(results)))
-                results = []
-        if results:
-            rebuilt.append(Message("tool", tuple(results)))
-        if self._attachments:
-            rebuilt.append(Message("user", tuple(self._attachments)))
-        rebuilt += (message for message in rest if message is not None)
-        unchanged = [*step.said, *step.answers]
-        return unchanged if same(_blocks_of(unchanged), _blocks_of(rebuilt)) else rebuilt
-
-    def _without_results(self, message: Message, mine: set[int]) -> Message | None:
-        """What stays behind once the message's results have gone to their calls."""
-        blocks: list[Block] = []
-        for block in message.blocks:
-            if not isinstance(block, ToolResult) or id(block) not in mine:
-                blocks.append(block)
-            elif not self._claim(block):
-                orphaned = self._turn.repair(
-                    "result_orphaned", "kept a result with no call as text"
-                )
-                blocks += _as_text(block) if orphaned else [block]
-        if same(message.blocks, blocks):
-            return message
-        role = message.role if ToolResult in map(type, blocks) else "user"
-        return replace(message, role=role, blocks=tuple(blocks)) if blocks else None
+    def _repair(self, kind: RepairKind, text: str) -> bool:
+        made = self._turn.repair(kind, text)
+        self._changed |= made
+        return made
 
     def _claim(self, result: ToolResult) -> bool:
         key = _key(result.call_id, result)
@@ -181,68 +153,93 @@ class _Rebuild:
             slots = self._unanswered[candidate]
             while slots and slots[0] in self._results:
                 slots.popleft()
-            # A name pairs a result only where it or the call has no id.
+            # A name or a position pairs a result only where it or the call has no id.
             if slots and (candidate is key or not id_of(self._step.calls[slots[0]])):
                 self._answered[key] = slot = slots.popleft()
-                self._results[slot] = result
+                self._results[slot] = [result]
                 return True
         said = "merged two results of one call"
-        if key in self._answered and self._turn.repair("result_duplicated", said):
-            self._repeats[self._answered[key]].append(result)
+        if key in self._answered and self._repair("result_duplicated", said):
+            self._results[self._answered[key]].append(result)
             return True
         return False
 
+    def _calls_with_results(self) -> Iterator[Message]:
+        step, slot = self._step, 0
+        results: list[Block] = []
+        for left, message in zip(range(len(step.said), 0, -1), step.said, strict=True):
+            blocks = list(message.blocks)
+            for position, block in enumerate(blocks):
+                if slot < len(step.calls) and block is step.calls[slot]:
+                    blocks[position] = _with_id(step.calls[slot], self._ids[slot])
+                    results += self._result_for(slot)
+                    slot += 1
+            yield with_blocks(message, blocks)
+            if results and (left == 1 or not self._turn.profile.joins_turns):
+                yield Message("tool", tuple(results))
+                results = []
+        if self._attachments:
+            yield Message("user", tuple(self._attachments))
+
+    def _other_answers(self, claimed: set[int]) -> Iterator[Message]:
+        results, position = self._step.results, 0
+        for message in self._step.answers:
+            blocks: list[Block] = []
+            role = message.role
+            for block in message.blocks:
+                if position == len(results) or block is not results[position]:
+                    blocks.append(block)
+                    continue
+                if position not in claimed:
+                    if self._repair("result_orphaned", "kept a result with no call as text"):
+                        blocks += as_text(results[position])
+                        role = "user"
+                    else:
+                        blocks.append(block)
+                position += 1
+            if same(message.blocks, blocks):
+                yield message
+            elif blocks:
+                yield replace(message, role=role, blocks=tuple(blocks))
+
     def _result_for(self, slot: int) -> list[ToolResult]:
-        call, turn = self._step.calls[slot], self._turn
+        call, call_id = self._step.calls[slot], self._ids[slot]
         name = call.name if isinstance(call, ToolCall) else ""
-        result = self._results.get(slot)
-        if result is None:
-            said = "answered a call that had no result"
-            if _needs_result(call, []) and turn.repair("call_unanswered", said):
-                return [ToolResult(self._ids[slot], (_INTERRUPTED,), True, name)]
+        if slot not in self._results:
+            needed = isinstance(call, ToolCall) or call.needs_result
+            if needed and self._repair("call_unanswered", "answered a call that had no result"):
+                return [ToolResult(call_id, (_INTERRUPTED,), True, name)]
             return []
-        if repeats := self._repeats[slot]:
-            result = _merged([result, *repeats])
-        if not turn.profile.media_in_results and _has_stray_media(result, turn):
-            if turn.repair("result_media_moved", "moved a result's media to a user message"):
+        result = _merged(self._results[slot])
+        if has_stray_media(result, self._turn):
+            if self._repair("result_media_moved", "moved a result's media to a user message"):
                 media = [block for block in result.blocks if isinstance(block, Image | File)]
                 others = [block for block in result.blocks if not isinstance(block, Image | File)]
-                self._attachments += (
-                    Text(f"Attached to the result of {name or 'a tool'}:"),
-                    *media,
-                )
-                result = replace(result, blocks=(*others, _MEDIA_MOVED))
-        if self._ids[slot] != result.call_id and turn.profile.call_ids != "optional":
-            turn.repair("call_id_rewritten", "rewrote call ids")
-            result = replace(result, call_id=self._ids[slot])
+                self._attachments += (Text(f"Attached to the result of {name or call_id}:"), *media)
+                result = replace(result, blocks=(*_spoken(others), _MEDIA_MOVED))
+        if call_id != result.call_id and self._turn.profile.call_ids != "optional":
+            if self._repair("call_id_rewritten", _IDS_REWRITTEN):
+                result = replace(result, call_id=call_id)
         return [result]
-
-
-def _blocks_of(messages: list[Message]) -> list[Block]:
-    return [block for message in messages for block in message.blocks]
 
 
 def _with_id(call: Call, call_id: str) -> Call:
     if call_id == id_of(call):
         return call
-    return (
-        replace(call, id=call_id) if isinstance(call, ToolCall) else replace(call, call_id=call_id)
-    )
+    if isinstance(call, ToolCall):
+        return replace(call, id=call_id)
+    return replace(call, call_id=call_id)
 
 
 def _merged(results: list[ToolResult]) -> ToolResult:
+    if len(results) == 1:
+        return results[0]
     distinct = {repr(result.blocks): result.blocks for result in results}
-    blocks = tuple(block for content in distinct.values() for block in content)
-    return replace(results[0], blocks=blocks, is_error=all(result.is_error for result in results))
+    blocks = _spoken([block for content in distinct.values() for block in content])
+    failed = all(result.is_error for result in results)
+    return replace(results[0], blocks=tuple(blocks), is_error=failed)
 
 
-def _as_text(result: ToolResult) -> list[Block]:
-    """The label joins the text, so that a server which takes only strings still gets one."""
-    subject = " ".join(filter(None, (result.name, result.call_id)))
-    label = f"[{'Error from' if result.is_error else 'Result of'} an earlier tool call {subject}]"
-    texts = [block.text for block in result.blocks if isinstance(block, Text)]
-    others = [block for block in result.blocks if not isinstance(block, Text | ToolResult)]
-    nested = [
-        b for inner in result.blocks if isinstance(inner, ToolResult) for b in _as_text(inner)
-    ]
-    return [Text("\n".join([label, *texts])), *others, *nested]
+def _spoken(blocks: list[Block]) -> list[Block]:
+    """Blank text is taken as a whole result, but not as one part of a result."""
+    return [block for block in blocks if type(block) is not Text or block.text.strip()]

@@ -1,5 +1,6 @@
 """Sends reasoning, signatures and providers' own blocks only to where they are valid."""
 
+from collections import deque
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -12,58 +13,83 @@ from tailrace.pipeline.messages import (
     Thinking,
     ToolCall,
     ToolResult,
+    Wire,
 )
 from tailrace.pipeline.turn import Turn
-from tailrace.stages.rejoiner import by_same_model
-from tailrace.stages.rewriting import Messages, same, with_blocks
+from tailrace.stages.authorship import by_same_model, is_own
+from tailrace.stages.rewriting import Messages, with_blocks
+
+_FIELDS = "dropped fields that only their author can read"
 
 
 def drop_unusable(messages: Messages, turn: Turn) -> Messages:
     kept = list(messages)
-    wrote = turn.target.wrote
     for position, message in enumerate(messages):
         if message.role != "assistant":
             continue
-        if not wrote(message):
+        if is_own(message, turn.target):
+            # A paused turn is whole only if the model, not the user, goes on from it.
+            abandoned = any(after.role == "user" for after in messages[position + 1 : position + 2])
+            unfinished = message.finish in (None, "error", "length", "content_filter") or (
+                message.finish == "other" and abandoned
+            )
+            kept[position] = _usable(message, message.origin is not None and unfinished, turn)
+        else:
             kept[position] = _portable(message, turn)
-        elif len(message.blocks) != 1 or type(message.blocks[0]) is not Text:
-            kept[position] = _usable(message, turn)
     return kept
 
 
 def _portable(message: Message, turn: Turn) -> Message:
-    """Another model's turn, reduced to what any model can read."""
+    """Another model's turn, reduced to what the target can read."""
+    origin, target = message.origin, turn.target
+    same_api = origin is not None and (origin.protocol, origin.endpoint) == (
+        target.protocol,
+        target.endpoint,
+    )
     blocks: list[Block] = []
-    placeholder = turn.profile.call_signature_placeholder
-    for is_text, run in groupby(message.blocks, lambda block: type(block) is Text):
-        for block in _joined(list(run)) if is_text else run:
-            if isinstance(block, Text | ToolCall):
-                signed = block.signature not in ("", placeholder)
-                if signed and not turn.repair("reasoning_dropped", "dropped a foreign signature"):
-                    blocks.append(block)
-                elif signed or block.wire:
-                    blocks.append(replace(block, signature="", wire=None))
-                else:
-                    blocks.append(block)
-            elif isinstance(block, Thinking):
-                own_tags = block.tags and by_same_model(message, turn)
-                if own_tags or not turn.repair("reasoning_dropped", "dropped foreign reasoning"):
-                    blocks.append(block)
-            elif not turn.repair("block_dropped", "dropped a block that only its author can read"):
-                blocks.append(block)
-    if message.wire is None and same(message.blocks, blocks):
-        return message
-    return replace(message, blocks=tuple(blocks), wire=None)
+    for block in message.blocks:
+        if isinstance(block, Text | ToolCall):
+            signed = block.signature not in ("", turn.profile.call_signature_placeholder)
+            if signed and turn.repair("reasoning_dropped", "dropped a foreign signature"):
+                block = replace(block, signature="")
+            if (wire := _portable_wire(block.wire, same_api, turn)) is not block.wire:
+                block = replace(block, wire=wire)
+        elif isinstance(block, Thinking):
+            own_tags = block.tags and by_same_model(message, target)
+            if not own_tags and turn.repair("reasoning_dropped", "dropped foreign reasoning"):
+                continue
+        elif same_api and isinstance(block, Opaque) and block.needs_result:
+            if (wire := _portable_wire(block.wire, same_api, turn)) and wire is not block.wire:
+                block = replace(block, wire=wire)
+        elif not isinstance(block, ToolResult):
+            if turn.repair("block_dropped", "dropped a block that only its author can read"):
+                continue
+        blocks.append(block)
+    if (wire := _portable_wire(message.wire, False, turn)) is not message.wire:
+        message = replace(message, wire=wire)
+    return with_blocks(message, blocks if same_api else _with_whole_texts(blocks, turn))
 
 
-def _joined(texts: list[Block]) -> list[Block]:
+def _portable_wire(wire: Wire | None, same_api: bool, turn: Turn) -> Wire | None:
+    """Another protocol's fields are never written, so they may stay."""
+    if wire is None or wire.protocol != turn.target.protocol:
+        return wire
+    portable = wire.unlinked() if same_api else None
+    return portable if portable != wire and turn.repair("block_dropped", _FIELDS) else wire
+
+
+def _with_whole_texts(blocks: list[Block], turn: Turn) -> list[Block]:
     """Cited or signed text comes in pieces, some of which may be blank."""
-    if len(texts) == 1:
-        return texts
-    return [Text("".join(block.text for block in texts if isinstance(block, Text)))]
+    joined: list[Block] = []
+    for is_text, group in groupby(blocks, lambda b: type(b) is Text and not b.signature):
+        run = list(group)
+        if is_text and len(run) > 1 and turn.repair("wire_form", "joined another model's text"):
+            run = [Text("".join(block.text for block in run if isinstance(block, Text)))]
+        joined += run
+    return joined
 
 
-def _usable(message: Message, turn: Turn) -> Message:
+def _usable(message: Message, unfinished: bool, turn: Turn) -> Message:
     target = turn.target
     blocks: list[Block] = []
     for block in message.blocks:
@@ -71,22 +97,26 @@ def _usable(message: Message, turn: Turn) -> Message:
             refused = not (block.signature or block.tags or target.profile.unsigned_thinking)
             if refused and turn.repair("reasoning_dropped", "dropped unsigned reasoning"):
                 continue
-        elif type(block) is Opaque and block.wire.protocol != (
-            target.protocol or block.wire.protocol
-        ):
+        elif type(block) is Opaque and block.wire.protocol != target.protocol:
             if turn.repair("block_dropped", "dropped a block that the target cannot read"):
                 continue
         blocks.append(block)
-    if message.origin is not None and message.finish in (None, "error", "length"):
-        # A server-side call whose result never came would be rejected.
-        said = "dropped a provider's block at the end of an unfinished turn"
-        while blocks and _may_dangle(blocks[-1]) and turn.repair("block_dropped", said):
-            blocks.pop()
+    said = "dropped a server-side call that an unfinished turn left open"
+    if unfinished and (open_calls := _open_server_calls(blocks)):
+        if turn.repair("block_dropped", said):
+            blocks = [block for n, block in enumerate(blocks) if n not in open_calls]
     return with_blocks(message, blocks)
 
 
-def _may_dangle(block: Block) -> bool:
-    return type(block) is Opaque and not block.call_id and not block.kind.endswith("result")
+def _open_server_calls(blocks: list[Block]) -> set[int]:
+    """Where they are. Providers call their tools' blocks a use, and then its result."""
+    waiting: deque[int] = deque()
+    for position, block in enumerate(blocks):
+        if type(block) is Opaque and block.kind.endswith("use"):
+            waiting.append(position)
+        elif type(block) is Opaque and block.kind.endswith("result") and waiting:
+            waiting.popleft()
+    return set(waiting)
 
 
 def sign_calls(messages: Messages, turn: Turn) -> Messages:

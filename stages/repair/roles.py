@@ -1,17 +1,43 @@
 """Makes the roles, and their order, acceptable."""
 
+from collections.abc import Iterator
 from itertools import groupby
 
 from msgspec.structs import replace
 
-from tailrace.pipeline.messages import Message, Text, Thinking, ToolCall, ToolResult
+from tailrace.pipeline.messages import Block, Message, Text, Thinking, ToolCall, ToolResult
 from tailrace.pipeline.turn import Turn
-from tailrace.stages.rewriting import Messages, has_results
+from tailrace.stages.rewriting import Messages, has_results, with_blocks
 
 _SYSTEM = ("system", "developer")
 _OPENING = Message.user("(The earlier conversation is omitted.)")
 _BRIDGE = Message.assistant("I have the tool results.")
 _CONTINUE = Message.user("Continue.")
+
+
+def rehouse_blocks(messages: Messages, turn: Turn) -> Messages:
+    """Blocks that no provider takes under their message's role, where the sanitizer has no say."""
+    housed: list[Message] = []
+    for message in messages:
+        if message.role in _SYSTEM:
+            said = "dropped reasoning or a call from a system message"
+            kept = [b for b in message.blocks if not isinstance(b, Thinking | ToolCall)]
+            if len(kept) < len(message.blocks) and turn.repair("block_dropped", said):
+                message = with_blocks(message, kept)
+        if message.role in ("user", "tool") or ToolResult not in map(type, message.blocks):
+            housed.append(message)
+        elif turn.repair("result_moved", "gave a result a message of its own"):
+            housed += _split_at_results(message)
+        else:
+            housed.append(message)
+    return housed
+
+
+def _split_at_results(message: Message) -> Iterator[Message]:
+    """Some runtimes store a call's result inside the assistant's message."""
+    for is_result, run in groupby(message.blocks, lambda block: type(block) is ToolResult):
+        blocks = tuple(run)
+        yield Message("tool", blocks) if is_result else replace(message, blocks=blocks)
 
 
 def place_system_messages(messages: Messages, turn: Turn) -> Messages:
@@ -47,7 +73,36 @@ def place_system_messages(messages: Messages, turn: Turn) -> Messages:
 def _merged(messages: list[Message]) -> Message:
     if len(messages) == 1:
         return messages[0]
-    return replace(messages[0], blocks=tuple(b for message in messages for b in message.blocks))
+    blocks: list[Block] = []
+    for message in messages:
+        # The pieces of one reply are sent run together, so those of two need a gap.
+        if message.role == "assistant" and message.text and Text in map(type, blocks[-1:]):
+            blocks.append(Text("\n\n"))
+        blocks += message.blocks
+    return replace(messages[-1], blocks=tuple(blocks))
+
+
+def repeat_resumptions(messages: Messages, turn: Turn) -> Messages:
+    """Two replies in a row had a request to continue between them, which must stay there."""
+    if turn.profile.prefill:
+        return messages
+    resumed: list[Message] = []
+    for message in messages:
+        if message.role == "assistant" and message.origin is not None:
+            resumed += _resumption(resumed, turn)
+        resumed.append(message)
+    return resumed
+
+
+def _resumption(messages: Messages, turn: Turn) -> Messages:
+    """A paused server-side turn needs none: it is sent back as it is."""
+    if not messages or messages[-1].role != "assistant":
+        return ()
+    last = messages[-1]
+    is_prose = all(isinstance(block, Text | Thinking) for block in last.blocks)
+    is_paused = not is_prose and (last.origin is None or last.finish == "other")
+    said = "asked the model to continue, as it takes no prefill"
+    return (_CONTINUE,) if not is_paused and turn.repair("role_order", said) else ()
 
 
 def order_roles(messages: Messages, turn: Turn) -> Messages:
@@ -58,14 +113,19 @@ def order_roles(messages: Messages, turn: Turn) -> Messages:
         messages = _with_bridges(messages, turn)
     if profile.alternating_roles:
         messages = _alternating(messages, turn)
-    if not profile.prefill and messages and messages[-1].role == "assistant":
-        # A paused server-side turn is sent back as it is.
-        is_prose = all(isinstance(block, Text | Thinking) for block in messages[-1].blocks)
-        if is_prose and turn.repair(
-            "role_order", "asked to continue, as the target takes no prefill"
-        ):
-            messages = [*messages, _CONTINUE]
+    if not profile.prefill and (resumption := _resumption(messages, turn)):
+        messages = [*messages, *resumption]
+    if _has_no_turn(messages, turn) and turn.repair("role_order", "opened with a user turn"):
+        messages = [*messages, _CONTINUE]
     return messages
+
+
+def _has_no_turn(messages: Messages, turn: Turn) -> bool:
+    """Where system messages must lead, they have a field of their own and do not count."""
+    if not messages:
+        return bool(turn.request.messages) and not turn.request.continues
+    leading = turn.profile.system_messages == "leading"
+    return leading and all(message.role in _SYSTEM for message in messages)
 
 
 def _with_opening(messages: Messages, turn: Turn) -> Messages:

@@ -1,11 +1,6 @@
 """A history as steps: what the model said, and what came back before it spoke again."""
 
-from collections.abc import Iterator
-from itertools import groupby
-
-from msgspec.structs import replace
-
-from tailrace.pipeline.messages import Message, Opaque, ToolCall, ToolResult
+from tailrace.pipeline.messages import Block, Message, Opaque, Text, ToolCall, ToolResult
 from tailrace.stages.rewriting import Messages
 
 Call = ToolCall | Opaque
@@ -39,22 +34,22 @@ def split_steps(messages: Messages) -> list[Step]:
                 if type(block) is ToolResult:
                     step.results.append(block)
             continue
-        if step.answers:
+        # A reply answered a request, and in that request the calls before it had their results.
+        if step.answers or (step.calls and message.origin is not None):
             steps.append(step := Step())
         step.said.append(message)
-        for block in message.blocks:
-            if type(block) is ToolCall or (type(block) is Opaque and block.call_id):
-                step.calls.append(block)
-            elif type(block) is ToolResult:
-                return split_steps([part for whole in messages for part in _parts(whole)])
+        step.calls += calls_in(message)
     return steps
 
 
-def _parts(message: Message) -> Iterator[Message]:
-    """Some runtimes store a call's result inside the assistant's message."""
-    if message.role != "assistant" or ToolResult not in map(type, message.blocks):
-        yield message
-        return
-    for is_result, run in groupby(message.blocks, lambda block: type(block) is ToolResult):
-        blocks = tuple(run)
-        yield Message("tool", blocks) if is_result else replace(message, blocks=blocks)
+def as_text(result: ToolResult) -> list[Block]:
+    """The label joins the text, so that a server which takes only strings still gets one."""
+    subject = " ".join(filter(None, ("an earlier tool call", result.name, result.call_id)))
+    lines = [f"[{'Error from' if result.is_error else 'Result of'} {subject}]"]
+    others: list[Block] = []
+    for block in result.blocks:
+        if type(block) is Text:
+            lines.append(block.text)
+        else:
+            others += as_text(block) if type(block) is ToolResult else [block]
+    return [Text("\n".join(lines)), *others]

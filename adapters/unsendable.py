@@ -1,0 +1,39 @@
+"""The error for a block that a protocol has no form for."""
+
+from collections.abc import Iterable, Iterator
+
+from tailrace.pipeline.errors import InvalidRequest
+from tailrace.pipeline.messages import Block, Media, ToolResult, type_name
+from tailrace.pipeline.turn import Turn
+
+
+def explain(culprit: Block, turn: Turn) -> InvalidRequest:
+    """Names the message, the block, and the sanitizer that would drop it and nothing else."""
+    kind, where, role = type_name(culprit), "a block", "user"
+    found = [
+        (path, message.role, block)
+        for position, message in enumerate(turn.given)
+        for path, block in _walk(message.blocks, f"messages[{position}]")
+    ]
+    for path, its_role, block in found:
+        if block == culprit:
+            where, role = path, its_role
+            break
+    by_user = role in ("user", "tool")
+    in_scope = {type_name(b) for _, r, b in found if r in ("user", "tool", role)}
+    misplaced = () if role == "assistant" else ("tool_call", "reasoning")
+    keep = sorted((in_scope | {"text"}) - {kind, "tool_result", *misplaced})
+    roles = "" if by_user else f", roles={['user', role]}"
+    detail = f" ({culprit.media_type})" if isinstance(culprit, Media) and culprit.media_type else ""
+    return InvalidRequest(
+        f"{where} is of type {kind!r}{detail}, which the {turn.target.protocol} protocol"
+        f" cannot send there. To drop such blocks, pass"
+        f" stages=[Sanitizer(keep_types={keep}{roles})]"
+    )
+
+
+def _walk(blocks: Iterable[Block], path: str) -> Iterator[tuple[str, Block]]:
+    for position, block in enumerate(blocks):
+        yield f"{path}.blocks[{position}]", block
+        if type(block) is ToolResult:
+            yield from _walk(block.blocks, f"{path}.blocks[{position}]")

@@ -1,0 +1,38 @@
+"""Whether a stored turn is the target's own. Only then do its signatures and tags go back."""
+
+import re
+
+from tailrace.pipeline.messages import Message, Opaque, Origin
+from tailrace.pipeline.profile import Target
+
+_SNAPSHOT = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
+
+
+def is_own(message: Message, target: Target) -> bool:
+    """With no recorded origin, the protocol that a message is spelled in is all that tells."""
+    origin = message.origin
+    if origin is None:
+        if (wire := message.wire) is None:
+            for block in message.blocks:
+                if block.wire is not None and type(block) is not Opaque:
+                    wire = block.wire
+                    break
+        return wire is None or wire.protocol == target.protocol
+    return target.wrote(message) or (
+        origin.protocol == target.protocol and _is_snapshot(origin, target)
+    )
+
+
+def by_same_model(message: Message, target: Target) -> bool:
+    """Tags are a habit of the model, so the endpoint that served it does not matter."""
+    origin = message.origin
+    return (
+        origin is None
+        or origin.model.lower() == target.model.lower()
+        or _is_snapshot(origin, target)
+    )
+
+
+def _is_snapshot(origin: Origin, target: Target) -> bool:
+    """A reply decoded without its request knows only the dated name that was streamed."""
+    return not origin.endpoint and _SNAPSHOT.sub("", origin.model) == target.model

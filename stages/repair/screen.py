@@ -1,0 +1,130 @@
+"""One quick pass that clears the usual history, so that it need not go through each step.
+
+It may doubt a healthy history, but must never clear one that a step would send differently.
+It runs on every message of every request, which is why the common cases are spelled out inline.
+"""
+
+from tailrace.pipeline.messages import (
+    Block,
+    File,
+    Image,
+    Message,
+    Opaque,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+)
+from tailrace.pipeline.turn import Turn
+from tailrace.stages.authorship import is_own
+from tailrace.stages.repair.call_ids import CallIds
+from tailrace.stages.repair.content import without_halves
+from tailrace.stages.repair.pairing import has_stray_media
+from tailrace.stages.rewriting import Messages
+
+
+def is_ordinary(messages: Messages, turn: Turn) -> bool:
+    trusted = turn.target.origin
+    waiting: set[str] = set()
+    call_ids: list[str] = []
+    unchecked: list[object] = []  # The content that could hold half of a surrogate pair.
+    after_reply = instructed = False
+    for message in messages:
+        role, blocks = message.role, message.blocks
+        if not blocks:
+            return False
+        if role == "assistant":
+            if waiting or after_reply:
+                return False
+            after_reply = True
+            if message.origin != trusted and not _is_readable(message, turn):
+                return False
+            for block in blocks:
+                if type(block) is Text:
+                    if not (text := block.text) or text.isspace():
+                        return False
+                    if not text.isascii():
+                        unchecked.append(text)
+                elif type(block) is ToolCall:
+                    if not (block.complete and block.name) or (call_id := block.id) in waiting:
+                        return False
+                    waiting.add(call_id)
+                    call_ids.append(call_id)
+                    unchecked.append(block.arguments)
+                elif _is_sendable(block, message, turn):
+                    unchecked.append(block)
+                else:
+                    return False
+            continue
+        after_reply = False
+        if role != "user" and role != "tool":
+            opens = message is messages[0] and not instructed
+            if waiting or not _may_instruct(message, opens, turn):
+                return False
+            instructed = True
+        for block in blocks:
+            if type(block) is ToolResult:
+                if block.call_id not in waiting:
+                    return False
+                waiting.remove(block.call_id)
+                if len(block.blocks) != 1 or type(only := block.blocks[0]) is not Text:
+                    if not _is_ordinary_result(block, turn):
+                        return False
+                    unchecked.append(block.blocks)
+                    continue
+                text = only.text
+            elif waiting:
+                return False
+            elif type(block) is Text:
+                text = block.text
+            else:
+                unchecked.append(block)
+                continue
+            if not text or text.isspace():
+                return False
+            if not text.isascii():
+                unchecked.append(text)
+    if waiting or (unchecked and without_halves(unchecked) is not unchecked):
+        return False
+    return not call_ids or CallIds(turn.profile).accept(call_ids)
+
+
+def _is_readable(message: Message, turn: Turn) -> bool:
+    """Whether a turn is the target's own, or has nothing that only its author could read."""
+    if is_own(message, turn.target):
+        return True
+    texts, protocol = 0, turn.target.protocol
+    for block in message.blocks:
+        if not isinstance(block, Text | ToolCall) or block.signature:
+            return False
+        if block.wire is not None and block.wire.protocol == protocol:
+            return False
+        texts += type(block) is Text
+    return texts < 2 and (message.wire is None or message.wire.protocol != protocol)
+
+
+def _is_sendable(block: Block, message: Message, turn: Turn) -> bool:
+    """For a block of the target's own turn that is neither text nor a call."""
+    if type(block) is Thinking:
+        answered = type(message.blocks[-1]) is not Thinking
+        return answered and bool(block.signature or block.tags or turn.profile.unsigned_thinking)
+    if type(block) is Opaque:
+        finished = message.origin is None or message.finish in ("stop", "tool_calls")
+        return finished and not block.call_id and block.wire.protocol == turn.target.protocol
+    return isinstance(block, Image | File)
+
+
+def _may_instruct(message: Message, opens: bool, turn: Turn) -> bool:
+    profile = turn.profile
+    if message.role != "system" and not (message.role == "developer" and profile.developer_role):
+        return False
+    if any(type(block) is not Text for block in message.blocks):
+        return False
+    return profile.system_messages == "anywhere" or (opens and profile.system_messages != "none")
+
+
+def _is_ordinary_result(result: ToolResult, turn: Turn) -> bool:
+    for block in result.blocks:
+        if type(block) is ToolResult or (type(block) is Text and not block.text.strip()):
+            return False
+    return not (result.is_error and not result.blocks) and not has_stray_media(result, turn)
