@@ -25,9 +25,7 @@ class Reply:
         return self.reader.feed(chunk)
 
     def broke(self, cause: Exception) -> list[Event]:
-        reader, late = self.reader, self.response.salvage()
-        events = reader.feed(late) if late else []
-        return events if reader.over else events + reader.end(self.response.explain(cause))
+        return self.reader.end(self.response.explain(cause))
 
     async def read_to_content(self) -> None:
         """Raise any failure that comes before there is output, while it can still be retried."""

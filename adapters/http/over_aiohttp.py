@@ -11,6 +11,7 @@ from math import inf
 import aiohttp
 from yarl import URL
 
+from tailrace.adapters.http.aiohttp_body import Body
 from tailrace.adapters.http.alarm import Alarm
 from tailrace.adapters.http.base import DRAIN_SECONDS, Outgoing, Response, Sender, connection_failed
 from tailrace.pipeline.watch import Watch
@@ -97,27 +98,22 @@ def _payload(content: bytes) -> bytes | aiohttp.BytesIOPayload:
 
 
 class _Response(Response):
-    """Two things here have no public form in aiohttp. tests/test_http.py covers both."""
-
     def __init__(self, response: aiohttp.ClientResponse, watch: Watch, sender: Sender) -> None:
         self.status = response.status
         self.headers = response.headers
+        self._body = body = Body.take_over(response.content)
         self.read = response.content.readany
         self._response = response
         self._watch = watch
         self._sender = sender  # Its session must outlive this response.
-        self._alarm = None if response.content.is_eof() else Alarm(watch, self._interrupt)
+        self._alarm = None if body is None or body.is_eof() else Alarm(watch, self._interrupt)
 
     def _interrupt(self) -> bool:
-        content = self._response.content
-        if content._waiter is None and not self._watch.turn_is_over():
+        if self._body is None or not (self._body.is_awaited or self._watch.turn_is_over()):
             return False
-        content.set_exception(self._watch.error())
+        self._body.abort(self._watch.error())
+        self._response.close()
         return True
-
-    def salvage(self) -> bytes:
-        """aiohttp raises a broken connection's error ahead of the bytes that came before it."""
-        return b"" if self._watch.turn_is_over() else self._response.content._read_nowait(-1)
 
     async def aclose(self, finished: bool = False) -> None:
         response = self._response

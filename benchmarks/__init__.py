@@ -1,0 +1,1 @@
+"""What Tailrace costs, beside its peers. docs/benchmarks.md describes the method."""
