@@ -75,6 +75,7 @@ class Decoder(ABC):
         self.size = 0
         self._count = 0
         self._call_ids: set[str] = set()
+        self._unfinished_choices: set[int] = set()
         self._has_call = False
         self._halves: dict[int, str] = {}
         self._empty_call: Lane | None = None
@@ -159,9 +160,18 @@ class Decoder(ABC):
 
     def end(self) -> None:
         """There is no more input."""
-        if not self.complete:
+        if not self.complete or self._unfinished_choices:
             raise TruncatedStream("the stream ended before the provider had finished")
         self.finish()
+
+    def other_choice(self, index: int, finished: bool) -> None:
+        """Choices after the first are not read, but a transport passes them on."""
+        self.working = True
+        self.mended |= self.complete  # They must not wait for the first one's end.
+        if finished:
+            self._unfinished_choices.discard(index)
+        elif index not in self._unfinished_choices:
+            self._unfinished_choices.add(self.keep(index))
 
     def failure(self, body: Any) -> Error:
         return provider_error(body, self.secrets)

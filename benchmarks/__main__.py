@@ -75,7 +75,8 @@ def main() -> int:
         tables = asyncio.run(_run(run, arguments.suites or list(SUITES)))
     results = {
         "seed": arguments.seed,
-        "machine": f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}",
+        "machine": f"{platform.machine()}, {os.cpu_count()} cores",
+        "python": platform.python_version(),
         "versions": {name: version(name) for name in _PEERS},
         "figures": [figure._asdict() for figure in run.figures],
         "ratios": [ratio._asdict() for ratio in run.ratios],

@@ -1,4 +1,4 @@
-"""Each client, as a context that gives `turn(take)`: it streams one reply, and hands `take` the text.
+"""Each client is a context that gives `turn(take)`, which streams one reply to `take`.
 
 A client asks for what a user of it would, with one tool declared. The SDKs yield raw chunks and
 build no message, which is their cheapest use. Tailrace runs every default stage and builds one.

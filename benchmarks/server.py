@@ -1,4 +1,4 @@
-"""The benchmark's provider, in a process of its own. Each event is one HTTP chunk, as in production.
+"""The benchmark's provider, in its own process. Each event is one HTTP chunk, as in production.
 
 The base URL says what to send: /PROTOCOL/KIND/TOKENS/SEED/MILLISECONDS_BETWEEN_TOKENS.
 """

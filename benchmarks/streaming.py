@@ -93,12 +93,12 @@ async def content(run: Run) -> None:
 
 
 async def recorded(run: Run) -> None:
-    """Each real recording as one whole turn, where ../shared is present. The tests check the results."""
+    """Each real recording as a whole turn, where they are present. The tests check the results."""
     for protocol in PROTOCOLS:
         totals = {}
         for number in range(0, len(recordings(protocol)), 8 if run.quick else 1):
             url = run.server.url(protocol, "recording", number)
-            # Some recordings end in an error, and some hold events that these clients do not expect.
+            # Some recordings end in an error, or hold events that these clients do not expect.
             with suppress(Exception):
                 async with AsyncExitStack() as stack:
                     jobs = {}
@@ -170,7 +170,7 @@ async def transports(run: Run) -> None:
 
 
 async def capacity(run: Run) -> None:
-    """Latency from the server's write to the caller, memory per open stream, and streams per core."""
+    """Latency from the server's write to the caller, memory a stream, and streams a core."""
     tokens, rows = 40 if run.quick else 150, {}
     for name, client in _everyone("chat").items():
         async with client("chat", run.server.url("chat", "clock", tokens, PACE_MS)) as turn:

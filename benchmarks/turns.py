@@ -126,7 +126,8 @@ asyncio.run(main())
     "openai SDK": """
 import sys, openai
 client = openai.OpenAI(base_url=sys.argv[1], api_key="key")
-for chunk in client.chat.completions.create(model="m", messages=[{"role": "user", "content": "Hello"}], stream=True):
+messages = [{"role": "user", "content": "Hello"}]
+for chunk in client.chat.completions.create(model="m", messages=messages, stream=True):
     print(chunk.choices and chunk.choices[0].delta.content or "", end="")
 """,
 }

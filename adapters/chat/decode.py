@@ -112,8 +112,8 @@ class ChatDecoder(Decoder):
         self.note_details(event, _ENVELOPE)
         for choice in event.get("choices") or ():
             if choice.get("index"):
-                self.working = True
-                self.mended |= self.complete  # Other choices must not wait for this one's end.
+                if choice.get("delta") or choice.get("finish_reason"):
+                    self.other_choice(choice["index"], bool(choice.get("finish_reason")))
             else:
                 self._choice(choice)
         if event.get("error") or event.get("object") == "error":

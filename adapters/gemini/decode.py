@@ -82,9 +82,8 @@ class GeminiDecoder(Decoder):
         self.identify(event.get("responseId"), event.get("modelVersion"))
         self.note_details(event, _ENVELOPE)
         for position, candidate in enumerate(event.get("candidates") or ()):
-            if candidate.get("index", position):
-                self.working = True
-                self.mended |= self.complete  # Other candidates must not wait for this one's end.
+            if index := candidate.get("index", position):
+                self.other_choice(index, bool(candidate.get("finishReason")))
             else:
                 self._candidate(candidate)
         if reason := text_of((event.get("promptFeedback") or {}).get("blockReason")):
@@ -94,10 +93,10 @@ class GeminiDecoder(Decoder):
         # Without alt=sse, a stream is one array of chunks.
         for chunk in body if type(body) is list else [body]:
             self.event(chunk, b"")
-        if type(body) is dict and not self.complete:
-            if not body.get("candidates"):
+        if type(body) is dict:
+            if not (self.complete or body.get("candidates")):
                 raise MalformedStream("no candidates came")
-            self.complete = True
+            self.finish()
 
     def finish_kind(self) -> Finish:
         return "content_filter" if self._blocked else super().finish_kind()

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from io import BytesIO
@@ -14,6 +14,7 @@ from yarl import URL
 from tailrace.adapters.http.aiohttp_body import Body
 from tailrace.adapters.http.alarm import Alarm
 from tailrace.adapters.http.base import DRAIN_SECONDS, Outgoing, Response, Sender, connection_failed
+from tailrace.pipeline.errors import Error
 from tailrace.pipeline.watch import Watch
 
 _HANG_UPS = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
@@ -61,25 +62,35 @@ class AiohttpSender(Sender):
                 response = await self._session.post(
                     _url(outgoing.url),
                     data=_payload(outgoing.content),
-                    headers=outgoing.headers,
+                    headers=_headers(outgoing),
                     allow_redirects=False,
                     proxy=self._proxy,
                     ssl=self._tls or True,
                     timeout=_connect_timeout(outgoing.connect_timeout),
                 )
         except (aiohttp.ClientError, OSError) as error:
-            if deadline.expired():
-                raise watch.error() from None
-            # aiohttp's errors carry the request's headers, and so the key.
-            cause = error.__cause__ if isinstance(error.__cause__, OSError) else None
-            hung_up = isinstance(error, _HANG_UPS) and not isinstance(
-                error, aiohttp.ClientConnectorError
-            )
-            raise connection_failed(outgoing.url, error, hung_up) from cause
-        return _Response(response, watch, self)
+            failure = watch.error() if deadline.expired() else _connection_failed(outgoing, error)
+        else:
+            return _Response(response, watch, self)
+        raise failure  # Out here it is not chained to aiohttp's error, which carries the key.
 
     async def aclose(self) -> None:
         await self._owner.aclose()
+
+
+def _connection_failed(outgoing: Outgoing, error: Exception) -> Error:
+    hung_up = isinstance(error, _HANG_UPS) and not isinstance(error, aiohttp.ClientConnectorError)
+    failure = connection_failed(outgoing.url, error, hung_up)
+    failure.__cause__ = error.__cause__ if isinstance(error.__cause__, OSError) else None
+    return failure
+
+
+def _headers(outgoing: Outgoing) -> Mapping[str, str] | list[tuple[str, str]]:
+    """An httpx client offers the encodings that httpx can decode. aiohttp must offer its own."""
+    headers = outgoing.headers
+    if outgoing.original is None or headers.get("accept-encoding") == "identity":
+        return headers
+    return [pair for pair in headers.items() if pair[0].lower() != "accept-encoding"]
 
 
 @lru_cache(maxsize=256)

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tailrace.adapters.rules import Rule
+from tailrace.assembly import DEFAULTS
 from tailrace.model import Model
 from tailrace.pipeline.accumulator import Accumulator
 from tailrace.pipeline.credentials import CredentialSource, LoginRequired, Token
@@ -101,6 +102,7 @@ else:
 
 
 __all__ = [
+    "DEFAULTS",
     "Accumulator",
     "AsyncTransport",
     "AuthError",

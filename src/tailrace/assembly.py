@@ -41,6 +41,15 @@ _DEFAULT_STAGES: tuple[type[Stage], ...] = (
 _SWITCHES = REPAIR_KINDS | {stage.name for stage in _DEFAULT_STAGES}
 
 
+class _Defaults(Stage):
+    def __repr__(self) -> str:
+        return "DEFAULTS"
+
+
+#: In a list of stages, says where the default ones stand. Without it, they come first.
+DEFAULTS: Stage = _Defaults()
+
+
 class Options(TypedDict, total=False):
     """`stages` run after the default ones, except that a built-in stage takes its default's place.
 
@@ -104,4 +113,5 @@ def _with_defaults(stages: list[AnyStage]) -> list[AnyStage]:
     for kind in _DEFAULT_STAGES:
         position = next((n for n, stage in enumerate(stages) if isinstance(stage, kind)), None)
         defaults.append(kind() if position is None else stages.pop(position))
-    return defaults + stages
+    place = stages.index(DEFAULTS) if DEFAULTS in stages else 0
+    return [*stages[:place], *defaults, *stages[place:]]

@@ -70,7 +70,8 @@ class Answer:
         if protocol in ("chat", "gemini"):
             last = [{**writer.envelope(), writer.decoder.usage_key: writer.decoder.raw_usage}]
             last[0][writer.choices_key] = [{"index": 0, writer.finish_key: "pending"}]
-        payloads = [*writer.write([], self.events[:-1]), *writer.write(last, self.events[-1:])]
+        payloads = [payload for event in self.events[:-1] for payload in writer.write([], [event])]
+        payloads += writer.write(last, self.events[-1:])
         return [frame + b"\n\n" for frame in writer.frames(payloads)]
 
     def body(self, protocol: str, model: str = "test-model") -> Json:
