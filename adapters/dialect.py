@@ -12,6 +12,8 @@ from msgspec.json import Decoder
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import (
     Block,
+    File,
+    Image,
     Json,
     Media,
     Message,
@@ -25,6 +27,7 @@ from tailrace.pipeline.turn import Turn
 
 #: By a message's `id`, the wire items that it was read from.
 Originals = Mapping[int, Sequence[Json]]
+INTERRUPTED = "The call was interrupted."
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 _decode_object = Decoder(Json).decode
 
@@ -161,6 +164,16 @@ def _read_arguments(raw: str) -> Json | None:
         return _decode_object(raw)
     except (ValueError, RecursionError):
         return None
+
+
+def by_content(media: Image | File) -> Image | File:
+    """An image or a file by its media type, whichever it was called, with a data URL unpacked."""
+    data, media_type, url = from_url(media.url) if media.url else ("", "", "")
+    media_type = media_type or media.media_type
+    if not (media_type if media.data else media.url):
+        raise Unsendable(media)
+    is_image = media_type.startswith("image/") if media_type else type(media) is Image
+    return (Image if is_image else File)(media.data or data, media_type, url, media.name)
 
 
 def data_url(media: Media) -> str:

@@ -1,19 +1,25 @@
 """Request fields that chat completions and Responses spell almost alike."""
 
+from mimetypes import guess_extension
 from typing import Any
 
-from tailrace.adapters.dialect import present
-from tailrace.pipeline.messages import Json
+from tailrace.adapters.dialect import NO_PARAMETERS, present
+from tailrace.pipeline.messages import Json, Media
 from tailrace.pipeline.request import OutputFormat, Tool, ToolChoice
 
 #: Content parts of other protocols and runtimes that end up in stored histories.
 REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
-CALL_PARTS = ("tool_use", "tool-call", "tool_call")
+CALL_PARTS = ("tool_use", "tool-call", "tool_call", "toolCall")
 
 
-def function_fields(tool: Tool, parameters: Json | None) -> Json:
+def function_fields(tool: Tool) -> Json:
     fields = present(name=tool.name, description=tool.description, strict=tool.strict)
-    return fields if parameters is None else {**fields, "parameters": parameters}
+    return fields | {"parameters": tool.parameters or NO_PARAMETERS}
+
+
+def file_name(file: Media) -> str:
+    """A name is required, and its extension is checked."""
+    return file.name or f"file{guess_extension(file.media_type) or ''}"
 
 
 def schema_fields(output: OutputFormat) -> Json:

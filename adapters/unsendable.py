@@ -6,13 +6,16 @@ from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import Block, Media, ToolResult, type_name
 from tailrace.pipeline.turn import Turn
 
+#: The id of a message made from a parameter, which the caller does not count among its messages.
+UNNUMBERED = "system="
+
 
 def explain(culprit: Block, turn: Turn) -> InvalidRequest:
     """Names the message, the block, and the sanitizer that would drop it and nothing else."""
     kind, where, role = type_name(culprit), "a block", "user"
     found = [
         (path, message.role, block)
-        for position, message in enumerate(turn.given)
+        for position, message in enumerate(m for m in turn.given if m.id != UNNUMBERED)
         for path, block in _walk(message.blocks, f"messages[{position}]")
     ]
     for path, its_role, block in found:

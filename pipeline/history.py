@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from tailrace.pipeline.errors import InvalidRequest
+from tailrace.pipeline.errors import InvalidRequest, LimitExceeded
 from tailrace.pipeline.jsontext import dumps, loads
 from tailrace.pipeline.messages import Block, Message
 
@@ -21,8 +21,17 @@ _CARRIED = "tailrace"  # The "protocol" of a block whose type only a newer versi
 
 
 def dump_history(messages: Iterable[Message]) -> str:
-    saved = [_map_blocks(message, _uncarry) for message in msgspec.to_builtins(list(messages))]
-    return dumps({"format": FORMAT, "version": VERSION, "messages": saved}).decode()
+    """One message a line, so that a history can be searched and compared as text."""
+    lines = []
+    for position, message in enumerate(messages):
+        try:
+            if not isinstance(message, Message):
+                raise TypeError(f"it is a {type(message).__name__}, not a Message")
+            lines.append(dumps(_map_blocks(msgspec.to_builtins(message), _uncarry)).decode())
+        except (TypeError, RecursionError) as error:
+            raise InvalidRequest(f"messages[{position}] cannot be saved: {error}") from None
+    saved = ",\n".join(lines)
+    return f'{{"format":"{FORMAT}","version":{VERSION},"messages":[\n{saved}\n]}}'
 
 
 def parse_history(text: str | bytes) -> list[Message]:
@@ -38,7 +47,7 @@ def parse_history(text: str | bytes) -> list[Message]:
         messages = msgspec.convert(carried, list[Message])
         for position, pair in enumerate(zip(carried, messages, strict=True)):
             _check_nothing_lost(*pair, f"messages[{position}]")
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RecursionError, LimitExceeded) as error:
         raise InvalidRequest(f"not a history that this version can read: {error}") from None
     return messages
 
@@ -77,6 +86,8 @@ def _carry(block: Any) -> Any:
 
 
 def _uncarry(block: Any) -> Any:
+    if not isinstance(block, dict) or "type" not in block:
+        raise TypeError("its blocks must be Text, Image and the like")
     if block["type"] == "opaque" and block["wire"]["protocol"] == _CARRIED:
         return block["wire"]["data"]
     return _map_blocks(block, _uncarry)

@@ -8,7 +8,16 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from tailrace.pipeline.errors import InvalidRequest
-from tailrace.pipeline.messages import Block, File, Image, Opaque, Text, ToolResult, type_name
+from tailrace.pipeline.messages import (
+    Block,
+    File,
+    Image,
+    Message,
+    Opaque,
+    Text,
+    ToolResult,
+    type_name,
+)
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import Stage
 from tailrace.pipeline.turn import Turn
@@ -57,7 +66,7 @@ class Sanitizer(Stage):
             raise InvalidRequest("empty_placeholder must not be blank, as providers refuse that")
         if "user" in self._roles:
             self._roles |= {"tool"}
-        self._harmless = {type(b) for b in (Text(""), Image(), File()) if self._keeps(b)}
+        self._harmless = {type(b) for b in (Text(""), Image(), File()) if self._keeps(b, Counter())}
         self._placeholder = Text(empty_placeholder)
         self._warnings_left = warn_limit
         self._observe_only = observe_only
@@ -66,12 +75,7 @@ class Sanitizer(Stage):
         if not self._may_remove(request.messages):
             return request
         removed: Counter[str] = Counter()
-        messages = [
-            with_blocks(m, self._filter(m.blocks, removed, m.role == "tool"))
-            if m.role in self._roles
-            else m
-            for m in request.messages
-        ]
+        messages = [self._sanitized(message, removed) for message in request.messages]
         if removed and self._report(removed, turn):
             return with_messages(request, messages)
         return request
@@ -79,34 +83,45 @@ class Sanitizer(Stage):
     def _may_remove(self, messages: Messages) -> bool:
         roles, harmless = self._roles, self._harmless
         for message in messages:
-            if message.role in roles:
-                for block in message.blocks:
-                    if type(block) is ToolResult:
-                        for inner in block.blocks:
-                            if type(inner) not in harmless:
-                                return True
-                    elif type(block) not in harmless:
-                        return True
+            for block in message.blocks:
+                if type(block) in harmless:
+                    continue
+                if type(block) is ToolResult:
+                    for inner in block.blocks:
+                        if type(inner) not in harmless:
+                            return True
+                elif message.role in roles:
+                    return True
         return False
 
-    def _filter(
-        self, blocks: tuple[Block, ...], removed: Counter[str], are_results: bool = False
-    ) -> tuple[Block, ...]:
-        """Among results, an opaque block is a provider's own kind of result."""
+    def _sanitized(self, message: Message, removed: Counter[str]) -> Message:
+        """A result counts as the tool's, whichever message it was stored in."""
         kept: list[Block] = []
-        for block in blocks:
+        for block in message.blocks:
             if type(block) is ToolResult:
-                inner = self._filter(block.blocks, removed)
-                kept.append(block if inner is block.blocks else replace(block, blocks=inner))
-            elif self._keeps(block) or (are_results and type(block) is Opaque):
+                kept.append(self._filtered(block, removed) if "tool" in self._roles else block)
+            elif message.role == "tool" and type(block) is Opaque:
+                kept.append(block)  # A provider's own kind of result.
+            elif message.role not in self._roles or self._keeps(block, removed):
                 kept.append(block)
-            else:
-                removed[type_name(block)] += 1
-        return blocks if same(blocks, kept) else tuple(kept) or (self._placeholder,)
+        return with_blocks(message, kept or [self._placeholder]) if message.blocks else message
 
-    def _keeps(self, block: Block) -> bool:
+    def _filtered(self, result: ToolResult, removed: Counter[str]) -> ToolResult:
+        kept = [
+            self._filtered(block, removed) if type(block) is ToolResult else block
+            for block in result.blocks
+            if type(block) is ToolResult or self._keeps(block, removed)
+        ]
+        if same(result.blocks, kept):
+            return result
+        return replace(result, blocks=tuple(kept) or (self._placeholder,))
+
+    def _keeps(self, block: Block, removed: Counter[str]) -> bool:
         name = "tool_call" if type(block) is Opaque and block.call_id else type_name(block)
-        return (_ALIASES.get(name, name) in self._types) == self._allowlist
+        kept = (_ALIASES.get(name, name) in self._types) == self._allowlist
+        if not kept:
+            removed[name] += 1
+        return kept
 
     def _report(self, removed: Counter[str], turn: Turn) -> bool:
         counts = ", ".join(f"{n} {_printable(name)}" for name, n in sorted(removed.items()))

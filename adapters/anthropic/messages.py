@@ -4,12 +4,14 @@ from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
 
+from tailrace.adapters.chat.fields import thought_in
 from tailrace.adapters.decoder import text_of
 from tailrace.adapters.dialect import (
     Dialect,
     Originals,
     Unsendable,
     as_plain_text,
+    by_content,
     plain_text,
     present,
     stored_call,
@@ -64,7 +66,7 @@ def _parse_block(block: Any) -> Block:
         call_id, content = str(block.get("tool_use_id") or ""), _parse_content(block.get("content"))
         return ToolResult(call_id, content, bool(block.get("is_error")), wire=wire)
     if kind in REASONING_PARTS:
-        text = text_of(block.get("thinking") or block.get("text"))
+        text = thought_in(block)
         signature = text_of(block.get("signature") or block.get("data"))
         return Thinking(text, signature, kind == "redacted_thinking", wire=wire)
     if kind in ("image", "document"):
@@ -152,7 +154,8 @@ def _is_as_parsed(block: Block, own: Json) -> bool:
     return bool(own) and _parse_block(own) == block
 
 
-def _write_media(media: Image | File) -> Json:
+def _write_media(block: Image | File) -> Json:
+    media = by_content(block)
     is_image = type(media) is Image
     text = None if is_image else as_plain_text(media)
     if text is not None:
@@ -162,18 +165,7 @@ def _write_media(media: Image | File) -> Json:
     elif media.url.startswith(("https://", "http://")):
         source = {"type": "url", "url": media.url}
     else:
-        raise Unsendable(media)
+        raise Unsendable(block)
     if is_image:
         return {"type": "image", "source": source}
     return {"type": "document", "source": source, **present(title=media.name)}
-
-
-def without_trailing_space(item: Json) -> Json:
-    content = item.get("content")
-    if type(content) is str and content[-1:].isspace():
-        return {**item, "content": content.rstrip()}
-    if type(content) is list and content and text_of(content[-1].get("text"))[-1:].isspace():
-        if text := content[-1]["text"].rstrip():
-            return {**item, "content": [*content[:-1], {**content[-1], "text": text}]}
-        return without_trailing_space({**item, "content": content[:-1]})
-    return item

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+from tailrace.adapters.anthropic import mending
 from tailrace.adapters.anthropic import messages as codec
 from tailrace.adapters.dialect import (
     NO_PARAMETERS,
@@ -54,14 +55,7 @@ class AnthropicDialect(Dialect):
         return codec.write(messages, originals, self)
 
     def mend(self, items: list[Json], body: Json, turn: Turn, *, ours: bool) -> list[Json]:
-        inline = not ours and any(item.get("role") == "system" for item in body["messages"][:1])
-        if inline and turn.repair("system_moved", "moved the system prompt to its own field"):
-            items = list(items)
-        if items and items[-1].get("role") == "assistant" and not turn.profile.unsigned_thinking:
-            last = codec.without_trailing_space(items[-1])
-            if last is not items[-1] and turn.repair("wire_form", "trimmed the end of a prefill"):
-                items = [*items[:-1], last]
-        return items
+        return mending.mend(items, body, turn)
 
     def parse_parameters(self, body: Json) -> Request:
         tools, native = split_tools(body.get("tools") or ())

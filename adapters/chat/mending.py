@@ -1,5 +1,7 @@
 """Faults that exist only in the chat wire form."""
 
+from typing import Any
+
 from tailrace.adapters.chat.messages import STAND_INS, parse_part, write_call
 from tailrace.adapters.dialect import edited, without
 from tailrace.adapters.openai_common import CALL_PARTS, REASONING_PARTS
@@ -28,12 +30,16 @@ def thinking_switch(body: Json) -> bool | None:
 
 def untangle(items: list[Json], turn: Turn) -> list[Json]:
     """Put calls and reasoning in their fields, and make text of what should be text."""
+    holders: set[int] = set()
 
     def untangled(item: Json) -> Json:
         content = item.get("content")
         if type(content) is list:
             if item.get("role") == "assistant":
                 item = _without_foreign_parts(item, turn)
+            elif item.get("role") == "user" and any(map(_is_result, content)):
+                holders.add(id(item))
+                return item
         elif type(content) in _NOT_TEXT and turn.repair("wire_form", "made content text"):
             item = {**item, "content": dumps(content).decode()}
         if not content and item.get("refusal") and not turn.profile.empty_content:
@@ -45,7 +51,23 @@ def untangle(items: list[Json], turn: Turn) -> list[Json]:
                     return {**item, "tool_calls": list(map(_spelled, item["tool_calls"]))}
         return item
 
-    return edited(items, untangled)
+    items = edited(items, untangled)
+    if not holders or not turn.repair("wire_form", "moved results out of a user message's content"):
+        return items
+    return [m for item in items for m in (_results_apart(item) if id(item) in holders else [item])]
+
+
+def _is_result(part: Any) -> bool:
+    return type(part) is dict and part.get("type") == "tool_result"
+
+
+def _results_apart(item: Json) -> list[Json]:
+    results = [
+        {"role": "tool", "tool_call_id": p.get("tool_use_id"), "content": p.get("content") or ""}
+        for p in filter(_is_result, item["content"])
+    ]
+    rest = [part for part in item["content"] if not _is_result(part)]
+    return [*results, {**item, "content": rest}] if rest else results
 
 
 def _without_foreign_parts(item: Json, turn: Turn) -> Json:

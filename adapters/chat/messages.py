@@ -11,6 +11,7 @@ from tailrace.adapters.dialect import (
     Originals,
     Unsendable,
     arguments_text,
+    by_content,
     data_url,
     file_as_text,
     from_url,
@@ -18,7 +19,7 @@ from tailrace.adapters.dialect import (
     spelled_call,
     without,
 )
-from tailrace.adapters.openai_common import CALL_PARTS, REASONING_PARTS
+from tailrace.adapters.openai_common import CALL_PARTS, REASONING_PARTS, file_name
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import (
     Block,
@@ -158,7 +159,8 @@ def _write_assistant(message: Message, dialect: Dialect, profile: Profile) -> Js
         elif type(block) is ToolCall:
             calls.append(write_call(block, dialect.own(block.wire)))
         elif type(block) is Thinking:
-            takes_parts = profile.thinking_parts or message.origin is not None
+            # A target that streamed its thinking as a part takes it back as one.
+            takes_parts = profile.thinking_parts or (message.origin and not block.wire)
             in_content = block.channel == "content" and takes_parts
             (content if in_content else thoughts).append(block)
         elif type(block) is Opaque and block.needs_result:
@@ -209,25 +211,28 @@ def _write_part(block: Block, dialect: Dialect) -> Json:
     own = dialect.own(block.wire)
     if type(block) is Text:
         return {**own, "type": "text", "text": block.text}
+    if type(block) is Thinking:
+        is_native = type(own.get("thinking")) is list and thought_in(own) == block.text
+        parts = [{"type": "text", "text": block.text}]
+        return own if is_native else {"type": "thinking", "thinking": parts}
     if own and parse_part(own) == block:
         return own
-    if type(block) is Image and (url := data_url(block)):
-        return {"type": "image_url", "image_url": {"url": url}}
-    if type(block) is File and block.data:
-        return _write_file(block)
-    if type(block) is Thinking:
-        return {"type": "thinking", "thinking": [{"type": "text", "text": block.text}]}
+    if isinstance(block, Image | File):
+        return _write_media(block)
     if type(block) is ToolCall:
         return {"type": "tool_use", "id": block.id, "name": block.name, "input": block.arguments}
     return dialect.verbatim(block)
 
 
-def _write_file(file: File) -> Json:
-    if (text := file_as_text(file)) is not None:
+def _write_media(block: Image | File) -> Json:
+    media = by_content(block)
+    if type(media) is Image:
+        return {"type": "image_url", "image_url": {"url": data_url(media)}}
+    if (text := file_as_text(media)) is not None:
         return {"type": "text", "text": text}
-    if file.media_type in _AUDIO:
-        audio = {"data": file.data, "format": _AUDIO[file.media_type]}
+    if media.data and media.media_type in _AUDIO:
+        audio = {"data": media.data, "format": _AUDIO[media.media_type]}
         return {"type": "input_audio", "input_audio": audio}
-    if file.media_type.startswith(("audio/", "video/")):
-        raise Unsendable(file)
-    return {"type": "file", "file": {"filename": file.name or "file", "file_data": data_url(file)}}
+    if not media.data or media.media_type.startswith(("audio/", "video/")):
+        raise Unsendable(block)
+    return {"type": "file", "file": {"filename": file_name(media), "file_data": data_url(media)}}

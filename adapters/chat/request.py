@@ -60,7 +60,7 @@ class ChatDialect(Dialect):
         if "stream_options" not in profile.refused_fields:
             body["stream_options"] = {"include_usage": True}
         tools = [
-            {"type": "function", "function": function_fields(tool, tool.parameters)}
+            {"type": "function", "function": function_fields(tool)}
             for tool in request.offered_tools
         ]
         body |= present(

@@ -7,7 +7,7 @@ from tailrace.pipeline.turn import Turn
 
 
 def mend(items: list[Json], body: Json, turn: Turn) -> list[Json]:
-    inline = any(item.get("role") == "system" for item in body["contents"][:1])
+    inline = any(item.get("role") == "system" for item in body.get("contents", ())[:1])
     if inline and turn.repair("system_moved", "moved the system prompt to its own field"):
         items = list(items)
     items = edited(items, lambda item: _well_formed(item, turn))

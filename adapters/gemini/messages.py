@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tailrace.adapters.decoder import text_of
-from tailrace.adapters.dialect import Dialect, Originals, Unsendable, present, stored_call, without
+from tailrace.adapters.dialect import Dialect, Originals, by_content, present, stored_call, without
 from tailrace.adapters.gemini.parts import SIGNATURE_KEYS, field, other_part, spelling
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import (
@@ -50,7 +50,7 @@ def _parse_part(part: Json) -> Block:
         )
     if (result := field(part, "functionResponse")) is not None:
         response = result.get("response")
-        blocks = (Text(_response_text(response)), *map(other_part, result.get("parts") or ()))
+        blocks = (Text(_response_text(response)), *map(_parse_part, result.get("parts") or ()))
         failed = type(response) is dict and response.keys() == {"error"}
         return ToolResult(
             text_of(result.get("id")), blocks, failed, text_of(result.get("name")), wire
@@ -156,10 +156,9 @@ def write_part(block: Block, dialect: Dialect) -> Json:
             part[spelling(own, "thoughtSignature")] = block.signature
         return part
     if isinstance(block, Image | File) and not (own and other_part(own) == block):
-        if block.data:
-            return {"inlineData": {"mimeType": block.media_type, "data": block.data}}
-        if not block.url:
-            raise Unsendable(block)
-        media_type = block.media_type or mimetypes.guess_type(block.url.partition("?")[0])[0]
-        return {"fileData": present(mimeType=media_type, fileUri=block.url)}
+        media = by_content(block)
+        if media.data:
+            return {"inlineData": {"mimeType": media.media_type, "data": media.data}}
+        media_type = media.media_type or mimetypes.guess_type(media.url.partition("?")[0])[0]
+        return {"fileData": present(mimeType=media_type, fileUri=media.url)}
     return dialect.verbatim(block)

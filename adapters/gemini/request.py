@@ -51,7 +51,7 @@ class GeminiDialect(Dialect):
         return codec.write(messages, originals, self)
 
     def mend(self, items: list[Json], body: Json, turn: Turn, *, ours: bool) -> list[Json]:
-        return items if ours else mending.mend(items, body, turn)
+        return mending.mend(items, body, turn)
 
     def parse_parameters(self, body: Json) -> Request:
         groups = body.get("tools") or ()

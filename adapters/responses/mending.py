@@ -1,23 +1,36 @@
 """Faults that exist only in the Responses wire form. Most concern the ids that link items."""
 
+from copy import deepcopy
 from functools import partial
 
-from tailrace.adapters.dialect import edited, without
+from tailrace.adapters.dialect import INTERRUPTED, edited, without
 from tailrace.adapters.responses.messages import OUTPUTS, is_callers, is_parts
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.turn import Turn
 
-# Built-in tools that the caller runs.
-_BUILT_IN_CALLS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
+# The built-in tools that the caller runs, and how each reports a failure.
+_BUILT_IN_FAILURES: dict[str, Json | None] = {
+    "apply_patch_call": {"status": "failed", "output": INTERRUPTED},
+    "shell_call": {
+        "output": [
+            {"stdout": "", "stderr": INTERRUPTED, "outcome": {"type": "exit", "exit_code": 130}}
+        ]
+    },
+    "local_shell_call": None,
+    "computer_call": None,
+}
 
 
 def is_reference(item: Json) -> bool:
     return item.get("type") == "item_reference" or (len(item) == 1 and "id" in item)
 
 
-def without_repeats(items: list[Json], turn: Turn) -> list[Json]:
-    """An item that was stored twice goes once. A different one under the same id loses the id."""
+def without_repeats(items: list[Json], turn: Turn, *, paired: bool) -> list[Json]:
+    """An item that was stored twice goes once. A different one under the same id loses the id.
+
+    Once calls have been `paired` with outputs, each of them has to stay.
+    """
     ids = [item["id"] for item in items if "id" in item] if turn.profile.checks_item_ids else []
     if len(set(ids)) == len(ids):
         return items
@@ -28,7 +41,7 @@ def without_repeats(items: list[Json], turn: Turn) -> list[Json]:
         item_id = item.get("id")
         if item_id in seen and turn.repair("wire_form", "two items had the same id"):
             changed = True
-            if item != seen[item_id] and not is_reference(item):
+            if (paired and "call_id" in item) or not (item == seen[item_id] or is_reference(item)):
                 kept.append(without(item, "id"))
             continue
         if item_id:
@@ -38,32 +51,35 @@ def without_repeats(items: list[Json], turn: Turn) -> list[Json]:
 
 
 def mend(items: list[Json], body: Json, turn: Turn, ours: bool) -> list[Json]:
-    if not ours:
-        items = edited(items, partial(_well_formed, turn))
+    items = edited(items, partial(_well_formed, turn))
     kinds = {item.get("type") for item in items}
-    if not kinds.isdisjoint(_BUILT_IN_CALLS):
-        items = _without_open_built_in_calls(items, turn)
+    if not kinds.isdisjoint(_BUILT_IN_FAILURES):
+        items = _with_built_in_outputs(items, turn)
     if not turn.profile.checks_item_ids:
         return items
     if "reasoning" not in kinds and not any("id" in item for item in items):
         return items
-    items = without_repeats(items, turn)
+    items = without_repeats(items, turn, paired=True)
     stored = body.get("store") is not False
     items = _without_unreadable_reasoning(items, stored, turn)
     return _without_dangling_reasoning(items, stored, ours, turn)
 
 
-def _without_open_built_in_calls(items: list[Json], turn: Turn) -> list[Json]:
-    """Their outputs have forms of their own, such as a screenshot, that cannot be made up."""
-    answered = {i.get("call_id") or i.get("id") for i in items if not _by_model(i)}
-    kept = [
-        item
-        for item in items
-        if item.get("type") not in _BUILT_IN_CALLS
-        or item.get("call_id") in answered
-        or not turn.repair("call_unanswered", "dropped a built-in tool's call that had no output")
-    ]
-    return items if len(kept) == len(items) else kept
+def _with_built_in_outputs(items: list[Json], turn: Turn) -> list[Json]:
+    """A call whose output cannot be an error, such as a screenshot, is dropped instead."""
+    answered = {item.get("call_id") or item.get("id") for item in items if not _by_model(item)}
+    mended: list[Json] = []
+    changed = False
+    for item in items:
+        kind, call_id = item.get("type"), item.get("call_id")
+        is_open = kind in _BUILT_IN_FAILURES and call_id not in answered
+        if not (is_open and turn.repair("call_unanswered", "closed a built-in tool's open call")):
+            mended.append(item)
+            continue
+        changed = True
+        if failure := _BUILT_IN_FAILURES[item["type"]]:
+            mended += (item, {"type": f"{kind}_output", "call_id": call_id, **deepcopy(failure)})
+    return mended if changed else items
 
 
 def _well_formed(turn: Turn, item: Json) -> Json:

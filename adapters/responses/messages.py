@@ -10,6 +10,7 @@ from tailrace.adapters.dialect import (
     Originals,
     Unsendable,
     arguments_text,
+    by_content,
     data_url,
     file_as_text,
     from_url,
@@ -18,7 +19,7 @@ from tailrace.adapters.dialect import (
     spelled_call,
     stored_call,
 )
-from tailrace.adapters.openai_common import CALL_PARTS, REASONING_PARTS
+from tailrace.adapters.openai_common import CALL_PARTS, REASONING_PARTS, file_name
 from tailrace.adapters.responses.items import item_text, opaque_item
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import (
@@ -207,19 +208,21 @@ def _write_part(block: Block, dialect: Dialect) -> Json:
         return {**(own if "text" in own else {}), "type": "input_text", "text": block.text}
     if own and _parse_part({"type": "", **own}) == block:
         return own
-    if type(block) is Image and (url := data_url(block)):
-        return {"type": "input_image", "image_url": url, "detail": "auto"}
-    if type(block) is File and (text := file_as_text(block)) is not None:
-        return {"type": "input_text", "text": text}
-    if type(block) is File and not block.media_type.startswith(("audio/", "video/")):
-        if block.data:
-            return {
-                "type": "input_file",
-                "filename": block.name or "file",
-                "file_data": data_url(block),
-            }
-        if block.url:
-            return {"type": "input_file", "file_url": block.url}
+    if isinstance(block, Image | File):
+        return _write_media(block)
     if isinstance(block, Thinking | ToolCall):
         return write_item(block, own, dialect)
     return dialect.verbatim(block)
+
+
+def _write_media(block: Image | File) -> Json:
+    media = by_content(block)
+    if type(media) is Image:
+        return {"type": "input_image", "image_url": data_url(media), "detail": "auto"}
+    if (text := file_as_text(media)) is not None:
+        return {"type": "input_text", "text": text}
+    if media.media_type.startswith(("audio/", "video/")):
+        raise Unsendable(block)
+    if media.data:
+        return {"type": "input_file", "filename": file_name(media), "file_data": data_url(media)}
+    return {"type": "input_file", "file_url": media.url}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import ClassVar
 
-from tailrace.adapters.dialect import NO_PARAMETERS, Dialect, Originals, present, split_tools
+from tailrace.adapters.dialect import Dialect, Originals, present, split_tools
 from tailrace.adapters.openai_common import (
     function_fields,
     parse_output,
@@ -56,7 +56,7 @@ class ResponsesDialect(Dialect):
         return codec.write(messages, originals, self)
 
     def untangle(self, items: list[Json], turn: Turn) -> list[Json]:
-        return mending.without_repeats(items, turn)
+        return mending.without_repeats(items, turn, paired=False)
 
     def mend(self, items: list[Json], body: Json, turn: Turn, *, ours: bool) -> list[Json]:
         return mending.mend(items, body, turn, ours)
@@ -79,8 +79,7 @@ class ResponsesDialect(Dialect):
             raise InvalidRequest("the responses protocol has no stop sequences")
         # This protocol makes tools strict unless told otherwise, which rewrites their schemas.
         tools = [
-            {"type": "function", "strict": False}
-            | function_fields(tool, tool.parameters or NO_PARAMETERS)
+            {"type": "function", "strict": False} | function_fields(tool)
             for tool in request.offered_tools
         ]
         body = {"model": target.model, "stream": True, "store": False} | present(

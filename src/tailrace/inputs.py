@@ -6,13 +6,16 @@ from typing import Any, TypedDict
 from tailrace.adapters.decoder import SHAPE_ERRORS
 from tailrace.adapters.dialect import as_tool
 from tailrace.adapters.protocols import dialect_for
+from tailrace.adapters.unsendable import UNNUMBERED
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import Json, Message, Text
 from tailrace.pipeline.request import THINKING_LEVELS, Request, ThinkingLevel, Tool, ToolChoice
 
 Messages = str | Message | Iterable[Message | Mapping[str, Any] | str]
-_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "image", "document", "redacted_thinking")
-_RESPONSES_PARTS = ("input_text", "input_image", "input_file", "output_text")
+_HELD_BY_SERVER = ("previous_response_id", "conversation", "cachedContent")
+_CHAT_PARTS = {"image_url", "file", "input_audio"}
+_RESPONSES_PARTS = {"input_text", "input_image", "input_file", "output_text"}
+_ANTHROPIC_BLOCKS = {"tool_use", "tool_result", "image", "document", "redacted_thinking"}
 
 
 class Parameters(TypedDict, total=False):
@@ -34,11 +37,8 @@ def build_request(messages: Messages, parameters: Parameters) -> Request:
         raise TypeError(
             f"unexpected keyword argument {min(unknown)!r}; a body field goes in extra="
         )
-    thinking, stop, extra = (
-        parameters.get("thinking"),
-        parameters.get("stop"),
-        parameters.get("extra"),
-    )
+    thinking, stop = parameters.get("thinking"), parameters.get("stop")
+    extra = parameters.get("extra")
     if thinking is not None and thinking not in THINKING_LEVELS:
         raise InvalidRequest(
             f"thinking must be one of {', '.join(THINKING_LEVELS)}, not {thinking!r}"
@@ -47,36 +47,48 @@ def build_request(messages: Messages, parameters: Parameters) -> Request:
     if not history:
         raise InvalidRequest("there are no messages to send")
     if system := parameters.get("system"):
-        history.insert(0, Message("system", (Text(system),)))
+        history.insert(0, Message("system", Message.system(system).blocks, id=UNNUMBERED))
     tools, native_tools = _read_tools(parameters.get("tools") or ())
+    choice = _read_choice(parameters.get("tool_choice"), tools)
+    if choice and choice.mode == "required" and not (tools or native_tools):
+        raise InvalidRequest("tool_choice requires a call, but there are no tools")
     return Request(
         messages=tuple(history),
         tools=tools,
         native_tools=native_tools,
-        tool_choice=_read_choice(parameters.get("tool_choice"), tools),
+        tool_choice=choice,
         thinking=thinking,
         max_tokens=parameters.get("max_tokens"),
         temperature=parameters.get("temperature"),
         top_p=parameters.get("top_p"),
         stop=(stop,) if isinstance(stop, str) else tuple(stop or ()),
         extra=extra,
-        continues=bool(extra and (extra.get("previous_response_id") or extra.get("conversation"))),
+        continues=bool(extra and any(map(extra.get, _HELD_BY_SERVER))),
     )
 
 
 def read_messages(messages: Messages) -> list[Message]:
     given = [messages] if isinstance(messages, str | Message | Mapping) else messages
-    return [m if type(m) is Message else _read_message(m, n) for n, m in enumerate(given)]
+    if not isinstance(given, Iterable):
+        raise InvalidRequest(f"messages must be a string or a list, not {type(given).__name__}")
+    history: list[Any] = list(given)
+    if set(map(type, history)) == {Message}:
+        return history
+    return [m if type(m) is Message else _read_message(m, n) for n, m in enumerate(history)]
 
 
 def _read_message(given: Any, position: int) -> Message:
     if isinstance(given, str):
         return Message("user", (Text(given),))
     try:
+        if hasattr(given, "model_dump"):  # An official SDK's message.
+            given = given.model_dump(mode="json", by_alias=True, exclude_none=True)
+        if not isinstance(given, Mapping):
+            raise TypeError(f"it is a {type(given).__name__}")
         item = dict(given)
         return dialect_for(_protocol_of(item)).parse_item(item)
     except SHAPE_ERRORS as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else type(given).__name__
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise InvalidRequest(f"messages[{position}] is not a message: {cause}") from None
 
 
@@ -84,23 +96,22 @@ def _protocol_of(item: Json) -> str:
     """A dict may be a message in any of the four protocols' spelling."""
     if "parts" in item:
         return "gemini"
+    if "type" in item and "role" not in item:
+        return "responses"
     content = item.get("content")
-    parts = (
-        [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
-    )
-    if any(part.get("type") in _ANTHROPIC_BLOCKS or "signature" in part for part in parts):
-        return "anthropic"
-    is_item = "type" in item and "role" not in item
-    return (
-        "responses"
-        if is_item or any(part.get("type") in _RESPONSES_PARTS for part in parts)
-        else "chat"
-    )
+    parts = [part for part in content if isinstance(part, dict)] if type(content) is list else []
+    kinds = {part.get("type") for part in parts}
+    if item.get("role") == "tool" or "tool_calls" in item or kinds & _CHAT_PARTS:
+        return "chat"
+    if kinds & _RESPONSES_PARTS or (item.get("type") == "message" and "phase" in item):
+        return "responses"
+    signed = any("signature" in part or "citations" in part for part in parts)
+    return "anthropic" if signed or kinds & _ANTHROPIC_BLOCKS else "chat"
 
 
 def _read_tools(given: Iterable[Any]) -> tuple[tuple[Tool, ...], tuple[Json, ...]]:
     tools, native = [], []
-    for position, definition in enumerate(given):
+    for position, definition in enumerate([given] if isinstance(given, Tool | Mapping) else given):
         if not isinstance(definition, Tool | Mapping):
             raise InvalidRequest(
                 f"tools[{position}] must be a Tool or a dict, not {type(definition).__name__}"

@@ -1,6 +1,7 @@
 """Whose rules apply, when there is no `Model` to say."""
 
-from urllib.parse import urlsplit
+import re
+from urllib.parse import SplitResult, urlsplit
 
 from tailrace.adapters.endpoints import PROVIDERS, host_of
 from tailrace.adapters.routes import find_route
@@ -17,12 +18,12 @@ def find_target(assembly: Assembly, target: str, protocol: str | None, body: Jso
     """`target` is a URL, a provider, a model's name, or both as `provider:model`."""
     model = str(body.get("model") or "")
     if "://" in target:
-        url = urlsplit(target)
+        url = _parse_url(target)
         route = find_route(url.path)
         protocol = protocol or (route.protocol if route else _protocol_of(body))
         return assembly.target(protocol, host_of(url), route.model(body) if route else model)
     name, colon, rest = target.partition(":")
-    name = _ALIASES.get(name, name)
+    name = _ALIASES.get(name.lower(), name.lower())
     if name in (*PROVIDERS, "vertex"):
         provider, model = name, rest or model
     elif not colon and name.isalpha() and name != "generic" and body:
@@ -31,6 +32,7 @@ def find_target(assembly: Assembly, target: str, protocol: str | None, body: Jso
         raise InvalidRequest(f"unknown target {target!r}; give a URL, a model or one of {known}")
     else:
         provider, model = "", model if name in ("", "generic") else target
+    model = model or _model_implied(body)
     if provider == "vertex":
         usual = "chat" if "/" in model else "anthropic" if model.startswith("claude") else "gemini"
         return assembly.target(protocol or _protocol_of(body, usual), _VERTEX_HOST, model)
@@ -39,6 +41,21 @@ def find_target(assembly: Assembly, target: str, protocol: str | None, body: Jso
     return assembly.target(
         protocol or _protocol_of(body, usual), host_of(urlsplit(url_text)), model
     )
+
+
+def _parse_url(target: str) -> SplitResult:
+    try:
+        return urlsplit(target)
+    except ValueError:
+        raise InvalidRequest("the target is not a valid URL") from None
+
+
+def _model_implied(body: Json) -> str:
+    """On Google's endpoints the model is in the URL, but a body can still give its family away."""
+    if "anthropic_version" in body:
+        return "claude-sonnet-4"
+    config = body.get("generationConfig") or body.get("generation_config")
+    return "gemini-3" if re.search("'thinking_?level'", str(config), re.IGNORECASE) else ""
 
 
 def _protocol_of(body: Json, usual: str = "chat") -> str:

@@ -1,19 +1,22 @@
 """Faults inside one message: empty content, broken arguments, half characters."""
 
+import re
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from tailrace.pipeline.arguments import parse_arguments, untangle_arguments
 from tailrace.pipeline.errors import InvalidRequest, LimitExceeded
-from tailrace.pipeline.jsontext import without_lone_surrogates
-from tailrace.pipeline.messages import Block, Message, Text, Thinking, ToolCall, ToolResult
+from tailrace.pipeline.jsontext import dumps, without_lone_surrogates
+from tailrace.pipeline.messages import Block, Message, Opaque, Text, Thinking, ToolCall, ToolResult
 from tailrace.pipeline.profile import Profile
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.repair.steps import as_text
 from tailrace.stages.rewriting import Messages, same, with_blocks
 
 T = TypeVar("T")
+_MEDIA = re.compile("image|audio|video|file")
+_BASE64 = re.compile(r"[\w+/-]+", re.ASCII)
 _EMPTY = Text("(empty)")
 _EMPTY_ERROR = Text("(the tool failed without output)")
 
@@ -63,6 +66,8 @@ def _mend(message: Message, ends_turn: bool, turn: Turn) -> Message | None:
             block = _mend_call(block, message, turn)
         elif type(block) is ToolResult:
             block = _mend_result(block, turn)
+        elif message.role != "assistant":
+            block = _legible(block, turn)
         blocks.append(block)
     if ends_turn and message.role == "assistant" and not profile.trailing_thinking:
         said = "dropped thinking that no answer followed"
@@ -107,12 +112,26 @@ def _without_blanks(blocks: tuple[Block, ...], turn: Turn) -> tuple[Block, ...]:
     return tuple(kept)
 
 
+def is_illegible(block: Block, turn: Turn) -> bool:
+    return type(block) is Opaque and block.wire.protocol != turn.target.protocol
+
+
+def _legible(block: Block, turn: Turn) -> Block:
+    """What a user or a tool said in a form that the target lacks is quoted. Media cannot be."""
+    if not (isinstance(block, Opaque) and is_illegible(block, turn)):
+        return block
+    quoted = dumps(block.wire.data).decode()
+    is_media = _MEDIA.search(block.kind) or any(len(run) > 1000 for run in _BASE64.findall(quoted))
+    said = "quoted a block that the target has no form for"
+    return Text(quoted) if not is_media and turn.repair("wire_form", said) else block
+
+
 def _mend_result(result: ToolResult, turn: Turn) -> ToolResult:
-    blocks = result.blocks
+    blocks = tuple(_legible(block, turn) for block in result.blocks)
     said = "kept a result that was inside another as text"
     if ToolResult in map(type, blocks) and turn.repair("result_orphaned", said):
         blocks = tuple(
-            b
+            _legible(b, turn)
             for inner in blocks
             for b in (as_text(inner) if type(inner) is ToolResult else [inner])
         )
@@ -122,7 +141,7 @@ def _mend_result(result: ToolResult, turn: Turn) -> ToolResult:
             blocks = _without_blanks(blocks, turn)
         if result.is_error and not blocks and turn.repair("empty_content", "filled an empty error"):
             blocks = (_EMPTY_ERROR,)
-    return result if blocks is result.blocks else replace(result, blocks=blocks)
+    return result if same(result.blocks, blocks) else replace(result, blocks=blocks)
 
 
 def _mend_call(call: ToolCall, message: Message, turn: Turn) -> ToolCall:

@@ -5,7 +5,8 @@ was told that the call was interrupted, and moving the result would rewrite that
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import count
 
 from msgspec.structs import replace
 
@@ -54,16 +55,15 @@ def _excuse_distant_pairs(steps: list[Step], ids: CallIds, continues: bool) -> N
     excused: set[tuple[int, str]] = set()
     for step in steps:
         own = Counter(map(id_of, step.calls))
-        kept = []
-        for result in step.results:
+        for position, result in enumerate(step.results):
             if result.call_id in own:
-                kept.append(result)
-            elif result.call_id in waiting:
+                continue
+            if result.call_id in waiting:
                 excused.add((id(waiting.pop(result.call_id)), result.call_id))
-            elif not (continues and ids.fits(result.call_id)):
-                kept.append(result)
-        step.results = kept
-        for call_id in own.keys() - {result.call_id for result in kept}:
+                step.distant.add(position)
+            elif continues and ids.fits(result.call_id):
+                step.distant.add(position)
+        for call_id in own.keys() - {result.call_id for result in step.results}:
             if own[call_id] == 1 and ids.fits(call_id):
                 waiting[call_id] = step
     for step in steps if excused else ():
@@ -137,7 +137,7 @@ class _Rebuild:
         claimed = {
             position
             for position, result in sorted(enumerate(step.results), key=lambda r: not r[1].call_id)
-            if self._claim(result)
+            if position not in step.distant and self._claim(result)
         }
         rebuilt = [*self._calls_with_results(), *self._other_answers(claimed)]
         return rebuilt if self._changed else as_given
@@ -182,21 +182,21 @@ class _Rebuild:
             yield Message("user", tuple(self._attachments))
 
     def _other_answers(self, claimed: set[int]) -> Iterator[Message]:
-        results, position = self._step.results, 0
+        positions = count()
+        said = "kept a result with no call as text"
         for message in self._step.answers:
             blocks: list[Block] = []
             role = message.role
             for block in message.blocks:
-                if position == len(results) or block is not results[position]:
+                if type(block) is not ToolResult:
                     blocks.append(block)
+                elif (position := next(positions)) in claimed:
                     continue
-                if position not in claimed:
-                    if self._repair("result_orphaned", "kept a result with no call as text"):
-                        blocks += as_text(results[position])
-                        role = "user"
-                    else:
-                        blocks.append(block)
-                position += 1
+                elif position not in self._step.distant and self._repair("result_orphaned", said):
+                    blocks += as_text(block)
+                    role = "user"
+                else:
+                    blocks.append(block)
             if same(message.blocks, blocks):
                 yield message
             elif blocks:
@@ -217,9 +217,10 @@ class _Rebuild:
                 others = [block for block in result.blocks if not isinstance(block, Image | File)]
                 self._attachments += (Text(f"Attached to the result of {name or call_id}:"), *media)
                 result = replace(result, blocks=(*_spoken(others), _MEDIA_MOVED))
-        if call_id != result.call_id and self._turn.profile.call_ids != "optional":
+        paired_by_name = self._turn.profile.call_ids == "optional" and result.name == name
+        if (call_id != result.call_id or not call_id) and not paired_by_name:
             if self._repair("call_id_rewritten", _IDS_REWRITTEN):
-                result = replace(result, call_id=call_id)
+                result = replace(result, call_id=call_id, name=result.name or name)
         return [result]
 
 
@@ -240,6 +241,6 @@ def _merged(results: list[ToolResult]) -> ToolResult:
     return replace(results[0], blocks=tuple(blocks), is_error=failed)
 
 
-def _spoken(blocks: list[Block]) -> list[Block]:
+def _spoken(blocks: Sequence[Block]) -> list[Block]:
     """Blank text is taken as a whole result, but not as one part of a result."""
     return [block for block in blocks if type(block) is not Text or block.text.strip()]

@@ -1,6 +1,5 @@
 """Sends reasoning, signatures and providers' own blocks only to where they are valid."""
 
-from collections import deque
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -15,8 +14,10 @@ from tailrace.pipeline.messages import (
     ToolResult,
     Wire,
 )
+from tailrace.pipeline.profile import Target
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.authorship import by_same_model, is_own
+from tailrace.stages.repair.content import is_illegible
 from tailrace.stages.rewriting import Messages, with_blocks
 
 _FIELDS = "dropped fields that only their author can read"
@@ -25,17 +26,9 @@ _FIELDS = "dropped fields that only their author can read"
 def drop_unusable(messages: Messages, turn: Turn) -> Messages:
     kept = list(messages)
     for position, message in enumerate(messages):
-        if message.role != "assistant":
-            continue
-        if is_own(message, turn.target):
-            # A paused turn is whole only if the model, not the user, goes on from it.
-            abandoned = any(after.role == "user" for after in messages[position + 1 : position + 2])
-            unfinished = message.finish in (None, "error", "length", "content_filter") or (
-                message.finish == "other" and abandoned
-            )
-            kept[position] = _usable(message, message.origin is not None and unfinished, turn)
-        else:
-            kept[position] = _portable(message, turn)
+        if message.role == "assistant":
+            reduced = _usable if is_own(message, turn.target) else _portable
+            kept[position] = reduced(message, turn)
     return kept
 
 
@@ -58,7 +51,7 @@ def _portable(message: Message, turn: Turn) -> Message:
             own_tags = block.tags and by_same_model(message, target)
             if not own_tags and turn.repair("reasoning_dropped", "dropped foreign reasoning"):
                 continue
-        elif same_api and isinstance(block, Opaque) and block.needs_result:
+        elif same_api and isinstance(block, Opaque) and block.call_id:
             if (wire := _portable_wire(block.wire, same_api, turn)) and wire is not block.wire:
                 block = replace(block, wire=wire)
         elif not isinstance(block, ToolResult):
@@ -89,34 +82,27 @@ def _with_whole_texts(blocks: list[Block], turn: Turn) -> list[Block]:
     return joined
 
 
-def _usable(message: Message, unfinished: bool, turn: Turn) -> Message:
+def _usable(message: Message, turn: Turn) -> Message:
     target = turn.target
     blocks: list[Block] = []
     for block in message.blocks:
         if type(block) is Thinking:
-            refused = not (block.signature or block.tags or target.profile.unsigned_thinking)
-            if refused and turn.repair("reasoning_dropped", "dropped unsigned reasoning"):
+            if not takes_thinking(block, message, target) and turn.repair(
+                "reasoning_dropped", "dropped unsigned reasoning"
+            ):
                 continue
-        elif type(block) is Opaque and block.wire.protocol != target.protocol:
+        elif is_illegible(block, turn):
             if turn.repair("block_dropped", "dropped a block that the target cannot read"):
                 continue
         blocks.append(block)
-    said = "dropped a server-side call that an unfinished turn left open"
-    if unfinished and (open_calls := _open_server_calls(blocks)):
-        if turn.repair("block_dropped", said):
-            blocks = [block for n, block in enumerate(blocks) if n not in open_calls]
     return with_blocks(message, blocks)
 
 
-def _open_server_calls(blocks: list[Block]) -> set[int]:
-    """Where they are. Providers call their tools' blocks a use, and then its result."""
-    waiting: deque[int] = deque()
-    for position, block in enumerate(blocks):
-        if type(block) is Opaque and block.kind.endswith("use"):
-            waiting.append(position)
-        elif type(block) is Opaque and block.kind.endswith("result") and waiting:
-            waiting.popleft()
-    return set(waiting)
+def takes_thinking(block: Thinking, message: Message, target: Target) -> bool:
+    """For a turn whose signatures are valid at the target."""
+    if block.tags:
+        return by_same_model(message, target)
+    return bool(block.signature) or target.profile.unsigned_thinking
 
 
 def sign_calls(messages: Messages, turn: Turn) -> Messages:

@@ -67,19 +67,23 @@ def place_system_messages(messages: Messages, turn: Turn) -> Messages:
         return placed
     front = [*placed[:lead], *(placed[position] for position in sorted(late))]
     rest = [message for n, message in enumerate(placed) if n >= lead and n not in late]
-    return [_merged(front), *rest] if merge else [*front, *rest]
+    return [_merged(front, turn), *rest] if merge else [*front, *rest]
 
 
-def _merged(messages: list[Message]) -> Message:
+def _merged(messages: list[Message], turn: Turn) -> Message:
+    first = messages[0]
     if len(messages) == 1:
-        return messages[0]
+        return first
+    if first.role != "assistant":
+        return replace(first, blocks=tuple(b for message in messages for b in message.blocks))
     blocks: list[Block] = []
     for message in messages:
         # The pieces of one reply are sent run together, so those of two need a gap.
-        if message.role == "assistant" and message.text and Text in map(type, blocks[-1:]):
+        if message.text and Text in map(type, blocks[-1:]):
             blocks.append(Text("\n\n"))
         blocks += message.blocks
-    return replace(messages[-1], blocks=tuple(blocks))
+    # Whoever wrote them, what is left of these turns is valid for the target.
+    return Message(first.role, tuple(blocks), turn.target.origin, "stop", wire=first.wire)
 
 
 def repeat_resumptions(messages: Messages, turn: Turn) -> Messages:
@@ -170,5 +174,5 @@ def _alternating(messages: Messages, turn: Turn) -> Messages:
         run = list(group)
         merge = role in ("user", "assistant") and len(run) > 1
         said = "merged neighbouring messages of one role"
-        joined += [_merged(run)] if merge and turn.repair("role_order", said) else run
+        joined += [_merged(run, turn)] if merge and turn.repair("role_order", said) else run
     return joined

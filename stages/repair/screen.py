@@ -18,8 +18,9 @@ from tailrace.pipeline.messages import (
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.authorship import is_own
 from tailrace.stages.repair.call_ids import CallIds
-from tailrace.stages.repair.content import without_halves
+from tailrace.stages.repair.content import is_illegible, without_halves
 from tailrace.stages.repair.pairing import has_stray_media
+from tailrace.stages.repair.reasoning import takes_thinking
 from tailrace.stages.rewriting import Messages
 
 
@@ -77,6 +78,8 @@ def is_ordinary(messages: Messages, turn: Turn) -> bool:
                 return False
             elif type(block) is Text:
                 text = block.text
+            elif is_illegible(block, turn):
+                return False
             else:
                 unchecked.append(block)
                 continue
@@ -107,10 +110,9 @@ def _is_sendable(block: Block, message: Message, turn: Turn) -> bool:
     """For a block of the target's own turn that is neither text nor a call."""
     if type(block) is Thinking:
         answered = type(message.blocks[-1]) is not Thinking
-        return answered and bool(block.signature or block.tags or turn.profile.unsigned_thinking)
+        return answered and takes_thinking(block, message, turn.target)
     if type(block) is Opaque:
-        finished = message.origin is None or message.finish in ("stop", "tool_calls")
-        return finished and not block.call_id and block.wire.protocol == turn.target.protocol
+        return not block.call_id and not is_illegible(block, turn)
     return isinstance(block, Image | File)
 
 
@@ -125,6 +127,7 @@ def _may_instruct(message: Message, opens: bool, turn: Turn) -> bool:
 
 def _is_ordinary_result(result: ToolResult, turn: Turn) -> bool:
     for block in result.blocks:
-        if type(block) is ToolResult or (type(block) is Text and not block.text.strip()):
+        blank = type(block) is Text and not block.text.strip()
+        if blank or type(block) is ToolResult or is_illegible(block, turn):
             return False
     return not (result.is_error and not result.blocks) and not has_stray_media(result, turn)

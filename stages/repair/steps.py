@@ -15,13 +15,15 @@ def calls_in(message: Message) -> list[Call]:
 
 
 class Step:
-    __slots__ = ("answers", "calls", "results", "said")
+    __slots__ = ("answers", "calls", "distant", "results", "said")
 
     def __init__(self) -> None:
         self.said: list[Message] = []
         self.answers: list[Message] = []
         self.calls: list[Call] = []
         self.results: list[ToolResult] = []
+        #: The positions of the results that may answer a call from outside this step.
+        self.distant: set[int] = set()
 
 
 def split_steps(messages: Messages) -> list[Step]:

@@ -22,3 +22,13 @@ def _module():
 
 def violations(protocol, target, body, model=""):
     return _module().violations(protocol, target, body, model)
+
+
+def targets():
+    return set(_module().TARGETS.split())
+
+
+def judge():
+    """For `tests.history.places.Fake`."""
+    rules = _module()
+    return lambda place, body: rules.violations(place.protocol, place.vendor, body, place.model)

@@ -1,0 +1,55 @@
+"""Random damage, from each protocol to each kind of endpoint."""
+
+from random import Random
+from unittest import mock
+
+import anyio
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tailrace
+
+from . import properties
+from .damage import Author, damaged, spelled
+from .places import CLAUDE, PLACES, Fake
+from .strict import faults
+
+each_place = pytest.mark.parametrize("place", PLACES, ids=str)
+
+
+@each_place
+@settings(max_examples=6)
+@given(st.integers(0, 2**48))
+def test_a_damaged_history_is_accepted_and_loses_nothing(place, seed):
+    anyio.run(properties.check_all, seed, place, faults)
+
+
+@each_place
+async def test_a_healthy_history_is_not_touched(place):
+    fake = Fake(place, faults)
+    for seed in range(3):
+        history = Author(Random(seed), place).conversation()
+        assert tailrace.repair_messages(history, place.name, protocol=place.protocol) is history
+        body = await fake.send(history)
+        assert fake.kinds <= {"reasoning_supplied"}
+        assert place.repair(body).body is body
+
+
+@each_place
+@settings(max_examples=12)
+@given(st.integers(0, 2**48), st.sampled_from(PLACES))
+def test_the_quick_screen_clears_only_what_no_step_would_change(place, seed, other):
+    random = Random(seed)
+    author = Author(random, random.choice([place, other]))
+    for history in (author.conversation(), damaged(author)):
+        screened = tailrace.repair_messages(history, place.name, protocol=place.protocol)
+        with mock.patch("tailrace.stages.repair.is_ordinary", return_value=False):
+            stepped = tailrace.repair_messages(history, place.name, protocol=place.protocol)
+        assert screened == stepped
+
+
+@each_place
+def test_the_damage_is_real(place):
+    bodies = (spelled(damaged(Author(Random(seed), CLAUDE)), place) for seed in range(20))
+    assert sum(bool(faults(place, body)) for body in bodies) >= 5
