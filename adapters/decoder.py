@@ -16,7 +16,7 @@ from tailrace.pipeline.messages import File, Finish, Image, Json, Opaque, Usage,
 from tailrace.pipeline.turn import Turn
 
 # What valid JSON of the wrong shape raises on its way through a decoder.
-SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+SHAPE_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError)
 _DELTA_OVERHEAD = 16  # Charged for each delta, so that tiny ones cannot pile up for ever.
 
 
@@ -84,6 +84,11 @@ class Decoder(ABC):
     def quick(self, data: bytes) -> ev.BlockDelta | None:
         """The frame's one delta. Return None or raise ValueError if it holds anything else."""
 
+    def unseen(self, text: str) -> ev.BlockDelta:
+        """For `quick` to return when the frame fed a block that has no delta events."""
+        self.working = True
+        return ev.BlockDelta(-1, text)
+
     @abstractmethod
     def event(self, event: Json, name: bytes) -> None:
         """Read any frame."""
@@ -117,8 +122,7 @@ class Decoder(ABC):
 
     def feed(self, frames: list[bytes]) -> bool:
         """Return True if these frames gave nothing but deltas."""
-        only_deltas = True
-        size = self.size
+        only_deltas, size = True, 0
         for frame in frames:
             head, _, data = frame.partition(b"data:")
             try:
@@ -126,17 +130,16 @@ class Decoder(ABC):
             except (ValueError, RecursionError):
                 delta = None
             if delta is not None:
-                self.out.append(delta)
+                if delta.index >= 0:
+                    self.out.append(delta)
                 size += len(delta.text) + _DELTA_OVERHEAD
                 continue
             only_deltas = False
-            self.size = size
             self._read_frame(frame)
-            size = self.size
             if self.done:
                 break
-        self.size = size
-        if size > self.limits.message_bytes:
+        self.size += size
+        if self.size > self.limits.message_bytes:
             self.charge(0)
         return only_deltas
 

@@ -58,5 +58,9 @@ class Watch:
             events = self.opened_at + (timeouts.first_event or inf)
         return events, self.bytes_at + (self._silence or inf), self._turn.deadline or inf
 
+    def is_inexcusable(self) -> bool:
+        """Whether it counts though no read is waiting: a keep-alive gave the consumer nothing."""
+        return self.bytes_at > self.event_at or self.turn_is_over()
+
     def turn_is_over(self) -> bool:
         return (self._turn.deadline or inf) <= monotonic()

@@ -69,10 +69,10 @@ class AnthropicDecoder(Decoder):
         event = _decode_delta(data)
         delta = event.delta
         lane, text = self._blocks.get(event.index), delta.text
-        if lane is None or lane.delta is not delta.event or not text:
+        if lane is None or not text or (lane.delta is not delta.event and lane.delta):
             return None
         lane.pieces.append(text)
-        return lane.delta(lane.index, text)
+        return lane.delta(lane.index, text) if lane.delta else self.unseen(text)
 
     def event(self, event: Json, name: bytes) -> None:
         match event.get("type") or name.decode():

@@ -33,15 +33,28 @@ class _Call(Struct, gc=False, forbid_unknown_fields=True):
     type: Literal["function", ""] | None = None
 
 
+class _TextPart(Struct, gc=False, tag="text"):
+    text: str
+
+
+class _ThinkingPart(Struct, gc=False, tag="thinking"):
+    thinking: tuple[_TextPart]
+
+
 class _Delta(Struct, gc=False, forbid_unknown_fields=True):
-    content: str | None = None
+    content: str | tuple[_ThinkingPart] | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
     tool_calls: list[_Call] | None = None
     role: Raw = _ABSENT
     refusal: Literal[""] | None = None
     function_call: None = None
-    reasoning_details: tuple[()] | None = None
+    reasoning_details: list[Json] | None = None
+    annotations: tuple[()] | None = None
+    audio: None = None
+    audio_content: Literal[""] | None = None
+    provider_specific_fields: None = None
+    name: Raw = _ABSENT
     channel: Raw = _ABSENT
     token_id: Raw = _ABSENT
 
@@ -89,6 +102,8 @@ class ChatDecoder(Decoder):
         chunk = _decode_chunk(data)
         delta = chunk.choices[0].delta
         text, thought = delta.content, delta.reasoning_content or delta.reasoning
+        if isinstance(text, tuple):
+            text, thought = thought, text[0].thinking[0].text
         if delta.tool_calls:
             call = delta.tool_calls[0]
             if text or thought or len(delta.tool_calls) > 1:
@@ -101,6 +116,11 @@ class ChatDecoder(Decoder):
             lane = None if self._thinking else self._text
         if lane is None or not text or self.complete:
             return None
+        if delta.reasoning_details:
+            if not thought:
+                return None
+            self._fields.add_details(delta.reasoning_details)
+            self.size += len(data)
         if chunk.usage is not None:
             self.usage_frame = data
         lane.pieces.append(text)

@@ -13,7 +13,14 @@ from yarl import URL
 
 from tailrace.adapters.http.aiohttp_body import Body
 from tailrace.adapters.http.alarm import Alarm
-from tailrace.adapters.http.base import DRAIN_SECONDS, Outgoing, Response, Sender, connection_failed
+from tailrace.adapters.http.base import (
+    DRAIN_SECONDS,
+    Outgoing,
+    Response,
+    Sender,
+    connection_failed,
+    unusable_environment,
+)
 from tailrace.pipeline.errors import Error
 from tailrace.pipeline.watch import Watch
 
@@ -55,7 +62,8 @@ class AiohttpSender(Sender):
         if self._tls is None and "https:" in (outgoing.url[:6], (self._proxy or "")[:6]):
             import httpx
 
-            self._tls = httpx.create_ssl_context()
+            with unusable_environment():
+                self._tls = httpx.create_ssl_context()
         left = watch.left()
         try:
             async with asyncio.timeout(None if left == inf else left) as deadline:
@@ -120,7 +128,7 @@ class _Response(Response):
         self._alarm = None if body is None or body.is_eof() else Alarm(watch, self._interrupt)
 
     def _interrupt(self) -> bool:
-        if self._body is None or not (self._body.is_awaited or self._watch.turn_is_over()):
+        if self._body is None or not (self._body.is_awaited or self._watch.is_inexcusable()):
             return False
         self._body.abort(self._watch.error())
         self._response.close()

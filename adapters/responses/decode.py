@@ -63,8 +63,10 @@ class ResponsesDecoder(Decoder):
             event.delta,
             _DELTAS.get(event.type),
         )
-        if lane is None or delta is None or lane.delta is not delta or not text:
+        if lane is None or lane.delta is not delta or not text:
             return None
+        if delta is None:  # A provider's own tool at work. Its finished item has all of this.
+            return self.unseen("") if event.type.endswith(".delta") else None
         lane.pieces.append(text)
         return delta(lane.index, text)
 
@@ -95,12 +97,16 @@ class ResponsesDecoder(Decoder):
             self.working |= "output_index" in event
             return
         position = event.get("output_index", max(self._position, 0))
-        if position not in self._seen and item_type != "function_call":
-            self._open_item(position, {"type": item_type, "id": event.get("item_id")})
         lane = self._items.get(position)
+        if lane is not None and lane.delta is not _EVENTS[item_type]:
+            lane = None
+        # Bridges from other protocols may never add an item, or give two the same position.
+        is_new = position not in self._seen or step == "delta"
+        if lane is None and is_new and item_type != "function_call":
+            lane = self._open_item(position, {"type": item_type, "id": event.get("item_id")})
         if step == "delta":
-            if lane is None or lane.delta is not _EVENTS[item_type]:
-                raise MalformedStream("a delta came for an item that is not open")
+            if lane is None:
+                raise MalformedStream("arguments came for a call that is not open")
             self.write(lane, event["delta"])
         elif step == "done" and lane is not None and not lane.pieces:
             self.write(lane, event.get("text") or event.get("refusal") or event.get("arguments"))
@@ -125,7 +131,8 @@ class ResponsesDecoder(Decoder):
         return lane
 
     def _end_item(self, position: int, item: Json) -> None:
-        if position not in self._items:
+        lane = self._items.get(position)
+        if lane is None or lane.data.get("type") != item.get("type"):
             if position in self._seen and item.get("id", position) in self._seen:
                 return
             self._open_item(position, item)

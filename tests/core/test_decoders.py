@@ -284,6 +284,19 @@ def test_responses_items_that_were_never_streamed_come_from_the_final_list():
     assert (outcome.calls, outcome.message.tool_calls[0].id) == ([("f", {"a": 1})], "c")
 
 
+def test_responses_a_bridge_may_put_reasoning_and_text_at_one_position():
+    def delta(kind, text):
+        return {"type": f"{kind}.delta", "output_index": 0, "item_id": kind, "delta": text}
+
+    item = {"type": "message", "id": "output_text", "content": [{"text": "So."}]}
+    message = responses(
+        delta("reasoning_summary_text", "hm"),
+        delta("output_text", "So"),
+        {"type": "output_item.done", "output_index": 0, "item": item},
+    ).message
+    assert said(message) == ("hm", "So.", [])
+
+
 # Gemini
 
 

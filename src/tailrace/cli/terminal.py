@@ -1,6 +1,9 @@
 """Printing. Whatever came from a model, a provider or a file goes through here, and stays text."""
 
+import asyncio
 import re
+import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -66,6 +69,7 @@ class LivePrinter:
         self._decorated = decorated
         self._thinking = False
         self._line_is_open = False
+        self._flush_is_due = False
 
     def show(self, event: ev.Event) -> None:
         thinking = type(event) is ev.ThinkingDelta
@@ -78,10 +82,19 @@ class LivePrinter:
             click.secho("thinking" if thinking else "", fg="cyan")
             self._thinking = thinking
         text = inert(event.text)
-        click.echo(click.style(text, dim=True, italic=True) if thinking else text, nl=False)
+        sys.stdout.write(click.style(text, dim=True, italic=True) if thinking else text)
         self._line_is_open = not text.endswith("\n")
+        if not self._flush_is_due:  # Once for all the tokens of one read.
+            self._flush_is_due = True
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._flush_is_due = False
+        with suppress(BrokenPipeError):  # A later write raises it where it can be handled.
+            sys.stdout.flush()
 
     def end_line(self) -> None:
         if self._line_is_open:
             click.echo()
             self._line_is_open = False
+        sys.stdout.flush()
