@@ -103,7 +103,9 @@ class ChatDecoder(Decoder):
         delta = chunk.choices[0].delta
         text, thought = delta.content, delta.reasoning_content or delta.reasoning
         if isinstance(text, tuple):
-            text, thought = thought, text[0].thinking[0].text
+            if thought:
+                return None
+            thought, text = text[0].thinking[0].text, None
         if delta.tool_calls:
             call = delta.tool_calls[0]
             if text or thought or len(delta.tool_calls) > 1:
