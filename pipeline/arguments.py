@@ -29,7 +29,8 @@ def untangle_arguments(pieces: list[str], max_depth: int | None = None) -> Json 
     *earlier, last = pieces
     cumulative = all(longer.startswith(shorter) for shorter, longer in pairwise(pieces))
     if earlier and (cumulative or _squeezed(last).startswith(_squeezed("".join(earlier)))):
-        return parse_arguments(last, max_depth)
+        if (restated := parse_arguments(last, max_depth)) is not None:
+            return restated
     return _repeated_object(text, max_depth)
 
 

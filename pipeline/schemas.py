@@ -1,6 +1,7 @@
 """Reading JSON Schemas, as far as typing a value needs."""
 
 from typing import Any
+from urllib.parse import unquote
 
 from tailrace.pipeline.messages import Json
 
@@ -25,7 +26,7 @@ def resolve_ref(ref: Any, root: Json) -> Any:
         return None
     target: Any = root
     for step in ref.split("/")[1:]:
-        key = step.replace("~1", "/").replace("~0", "~")
+        key = unquote(step).replace("~1", "/").replace("~0", "~")
         target = target.get(key) if isinstance(target, dict) else None
     return target
 
@@ -44,14 +45,19 @@ def branches(schema: Any, root: Json) -> list[Json]:
     return list(found.values())
 
 
+def own_types(node: Json) -> list[str]:
+    """What `type` says. Schemas in OpenAPI's style say it in capitals."""
+    named = node.get("type")
+    return [n.lower() for n in (named if isinstance(named, list) else [named]) if type(n) is str]
+
+
 def allowed_types(schema: Any, root: Json) -> set[str]:
     """The JSON types that a schema names. Empty if it names none."""
     types: set[str] = set()
     for node in branches(schema, root):
-        named = node.get("type")
-        types.update(
-            n for n in (named if isinstance(named, list) else [named]) if isinstance(n, str)
-        )
+        types.update(own_types(node))
+        if node.get("nullable") is True:
+            types.add("null")
         types.update(map(json_type, node["enum"] if isinstance(node.get("enum"), list) else ()))
         if "const" in node:
             types.add(json_type(node["const"]))

@@ -1,38 +1,65 @@
 """Rewrites a schema into what a provider takes. Answers are checked against the original."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Json
-from tailrace.pipeline.schemas import allowed_types, branches, property_schema, resolve_ref
+from tailrace.pipeline.schemas import (
+    allowed_types,
+    branches,
+    own_types,
+    property_schema,
+    resolve_ref,
+)
 
 WRAPPER = "value"
-_COMMON = {
-    "type",
-    "properties",
-    "required",
-    "items",
-    "enum",
-    "anyOf",
-    "$ref",
-    "$defs",
-    "definitions",
-}
-_COMMON |= {"title", "description", "additionalProperties"}
+_DEFINITIONS = ("$defs", "definitions")
+_ABOUT_THE_DOCUMENT = ("$schema", "$id")
+_NOT_WORTH_SAYING = {*_ABOUT_THE_DOCUMENT, "$comment", "discriminator"}
+_COMMON = frozenset(
+    {"type", "enum", "anyOf", "$ref", "title", "description", "items", "format", *_DEFINITIONS}
+    | {"properties", "required", "additionalProperties"}
+)
 _BOUNDS = {"minimum", "maximum", "minItems", "maxItems"}
-_KEYWORDS = {
-    "strict": _COMMON
-    | _BOUNDS
-    | {"const", "pattern", "format", "exclusiveMinimum", "exclusiveMaximum"},
-    "closed": _COMMON | {"const", "format"},
-    "subset": _COMMON | _BOUNDS | {"format", "prefixItems"},
+_FORMATS = frozenset(
+    {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+)
+
+
+class Dialect(NamedTuple):
+    """The part of JSON Schema that a provider enforces. Profiles name one in `schema_dialect`."""
+
+    keywords: frozenset[str]
+    formats: frozenset[str]
+    enum_types: tuple[type, ...] = (str, int, float, bool, type(None))
+    #: Every value needs a type, and every object a fixed set of properties.
+    closed: bool = True
+    #: The root is an object and every property is required, so an optional one becomes nullable.
+    strict: bool = False
+    recursion: bool = True
+    described_refs: bool = False
+
+
+DIALECTS = {
+    "strict": Dialect(
+        _COMMON | _BOUNDS | {"const", "pattern", "exclusiveMinimum", "exclusiveMaximum"},
+        _FORMATS,
+        strict=True,
+    ),
+    "closed": Dialect(
+        _COMMON | {"const"}, _FORMATS | {"uri"}, recursion=False, described_refs=True
+    ),
+    "subset": Dialect(
+        _COMMON | _BOUNDS | {"prefixItems"}, _FORMATS, enum_types=(str, int, float), closed=False
+    ),
 }
-_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
-_NOT_WORTH_SAYING = {"$schema", "$id", "$comment", "discriminator"}
 
 
 class Inexpressible(Exception):
     """The dialect could only express this schema by ruling out valid answers."""
+
+
+# Roots that are not objects
 
 
 def needs_wrapper(schema: Json) -> bool:
@@ -41,14 +68,9 @@ def needs_wrapper(schema: Json) -> bool:
 
 def wrapped(schema: Json) -> Json:
     """An object with the schema as its one property, for where the root must be an object."""
-    shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
-    inner = _repointed({key: value for key, value in schema.items() if key not in shared})
-    return {
-        "type": "object",
-        "properties": {WRAPPER: inner},
-        "required": [WRAPPER],
-        **_repointed(shared),
-    }
+    inner = _repointed(schema)
+    outer = {key: inner.pop(key) for key in (*_ABOUT_THE_DOCUMENT, *_DEFINITIONS) if key in inner}
+    return {"type": "object", "properties": {WRAPPER: inner}, "required": [WRAPPER], **outer}
 
 
 def _repointed(node: Any) -> Any:
@@ -58,99 +80,120 @@ def _repointed(node: Any) -> Any:
         return node
     moved = {key: _repointed(value) for key, value in node.items()}
     ref = node.get("$ref")
-    if (
-        isinstance(ref, str)
-        and ref[:1] == "#"
-        and not ref.startswith(("#/$defs/", "#/definitions/"))
-    ):
+    if isinstance(ref, str) and ref.partition("/")[0] == "#" and not _is_definition(ref):
         moved["$ref"] = f"#/properties/{WRAPPER}{ref[1:]}"
     return moved
 
 
-def adapted(schema: Json, dialect: str) -> Json:
-    if dialect == "plain":
-        return schema
-    if dialect == "closed" and _is_recursive(schema, schema, set(), set()):
+def _is_definition(ref: str) -> bool:
+    return ref.startswith(tuple(f"#/{key}/" for key in _DEFINITIONS))
+
+
+# Dialects
+
+
+def adapted(schema: Json, dialect: Dialect) -> Json:
+    """Raises `Inexpressible`. A constraint that the dialect lacks goes into the description."""
+    if not dialect.recursion and _is_recursive(schema, schema, set(), set()):
         raise Inexpressible
-    return _adapt(schema, dialect, schema)
+    return _Adapter(dialect, schema).adapt(schema)
 
 
-def _adapt(node: Any, dialect: str, root: Json) -> Json:
-    closed = dialect != "subset"
-    node = _normalised(node if isinstance(node, dict) else {}, dialect, root)
-    if "$ref" in node:
-        return {"$ref": node["$ref"]} | _definitions(node, dialect, root)
-    kept = {key: value for key, value in node.items() if key in _KEYWORDS[dialect]}
-    if closed and kept.get("format") not in _FORMATS:
-        kept.pop("format", None)
-    # The model can still read a constraint that the provider cannot enforce.
-    if rest := {k: v for k, v in node.items() if k not in kept and k not in _NOT_WORTH_SAYING}:
-        kept["description"] = f"{kept.get('description', '')} {dumps(rest).decode()}".strip()
-    if closed and (not kept.keys() & {"type", "anyOf", "enum", "const"} or "prefixItems" in node):
-        raise Inexpressible
-    kept |= _definitions(node, dialect, root)
-    if "properties" in kept:
-        kept["properties"] = {k: _adapt(v, dialect, root) for k, v in kept["properties"].items()}
-    for key in ("anyOf", "prefixItems"):
-        if key in kept:
-            kept[key] = [_adapt(option, dialect, root) for option in kept[key]]
-    if "items" in kept or (closed and "array" in _own_types(node)):
-        kept["items"] = _adapt(kept.get("items"), dialect, root)
-    if closed and "object" in _own_types(node):
-        _close(kept, node, dialect, root)
-    elif isinstance(kept.get("additionalProperties"), dict):
-        kept["additionalProperties"] = _adapt(kept["additionalProperties"], dialect, root)
-    return kept
+class _Adapter(NamedTuple):
+    dialect: Dialect
+    root: Json
 
+    def adapt(self, given: Any) -> Json:
+        node = self._simplified(given)
+        kept = {key: value for key, value in node.items() if self._takes(key, value, node)}
+        if rest := {k: v for k, v in node.items() if k not in kept and k not in _NOT_WORTH_SAYING}:
+            kept["description"] = f"{kept.get('description', '')} {dumps(rest).decode()}".strip()
+        self._adapt_children(kept)
+        if "$ref" in kept:
+            return self._reference(kept)
+        if self.dialect.closed:
+            self._close(kept, node)
+        return kept
 
-def _normalised(node: Json, dialect: str, root: Json) -> Json:
-    node = dict(node)
-    if "oneOf" in node:
-        node["anyOf"] = node.pop("oneOf")
-    for part in node.pop("allOf", ()):
-        part = _normalised(part, dialect, root) if isinstance(part, dict) else {}
-        if "$ref" in part and node.keys() & {"properties", "$ref"}:
+    def _simplified(self, given: Any) -> Json:
+        """The node with fewer ways of saying the same thing."""
+        node = dict(given) if isinstance(given, dict) else {}
+        if "oneOf" in node:
+            node["anyOf"] = node.pop("oneOf")
+        for part in node.pop("allOf", ()):
+            node = _merged(node, self._simplified(part))
+        if "$ref" in node and "properties" in node:
             raise Inexpressible
-        joined = {"properties": {**part.get("properties", {}), **node.get("properties", {})}}
-        joined["required"] = [
+        if "const" in node and "const" not in self.dialect.keywords:
+            node["enum"] = [node.pop("const")]
+        if "type" not in node and "properties" in node:
+            node["type"] = "object"
+        elif "type" not in node and node.keys() & {"enum", "const"}:
+            types = sorted(allowed_types(node, self.root))
+            node["type"] = types[0] if len(types) == 1 else types
+        return node
+
+    def _takes(self, key: str, value: Any, node: Json) -> bool:
+        if key not in self.dialect.keywords:
+            return False
+        if "$ref" in node:
+            return key in ("$ref", "description", *_DEFINITIONS)
+        if key in ("enum", "const"):
+            options = value if key == "enum" else [value]
+            return all(type(option) in self.dialect.enum_types for option in options)
+        return key != "format" or value in self.dialect.formats
+
+    def _adapt_children(self, kept: Json) -> None:
+        for key in kept.keys() & {"properties", *_DEFINITIONS}:
+            kept[key] = {name: self.adapt(child) for name, child in kept[key].items()}
+        for key in kept.keys() & {"anyOf", "prefixItems"}:
+            kept[key] = list(map(self.adapt, kept[key]))
+        for key in kept.keys() & {"items", "additionalProperties"}:
+            if not isinstance(kept[key], bool):
+                kept[key] = self.adapt(kept[key])
+
+    def _reference(self, kept: Json) -> Json:
+        """Only the root and its definitions stay in place, so only they can be pointed at."""
+        ref = kept["$ref"]
+        if ref != "#" and not (_is_definition(ref) and ref.count("/") == 2):
+            raise Inexpressible
+        if "description" in kept and not self.dialect.described_refs:
+            kept["anyOf"] = [{"$ref": kept.pop("$ref")}]
+        return kept
+
+    def _close(self, kept: Json, node: Json) -> None:
+        types = own_types(node)
+        is_open_array = "array" in types and not isinstance(kept.get("items"), dict)
+        if is_open_array or "prefixItems" in node or not (types or "anyOf" in kept):
+            raise Inexpressible
+        if "object" not in types:
+            return
+        properties, required = kept.setdefault("properties", {}), node.get("required", ())
+        takes_any_key = node.get("additionalProperties", not properties) is not False
+        if takes_any_key or node.keys() & {"patternProperties", "anyOf"}:
+            raise Inexpressible
+        if not set(required) <= properties.keys():
+            raise Inexpressible
+        kept["additionalProperties"] = False
+        if self.dialect.strict:
+            for name, schema in properties.items():
+                if name not in required and "null" not in allowed_types(schema, self.root):
+                    properties[name] = {"anyOf": [schema, {"type": "null"}]}
+            kept["required"] = list(properties)
+
+
+def _merged(node: Json, part: Json) -> Json:
+    """One node for a schema and a part of its `allOf`."""
+    merged = {**part, **node}
+    if "$ref" in node and "$ref" in part:
+        raise Inexpressible
+    if "properties" in merged:
+        merged["properties"] = {**part.get("properties", {}), **node.get("properties", {})}
+    if "required" in merged:
+        merged["required"] = [
             *dict.fromkeys([*part.get("required", ()), *node.get("required", ())])
-        ]  # type: ignore[assignment]
-        node = {**part, **node, **{key: value for key, value in joined.items() if value}}
-    if "$ref" in node and "properties" in node:
-        raise Inexpressible
-    if "const" in node and dialect == "subset":
-        node["enum"] = [node.pop("const")]
-    if "type" not in node and "properties" in node:
-        node["type"] = "object"
-    elif "type" not in node and node.keys() & {"enum", "const"}:
-        types = sorted(allowed_types(node, root))
-        node["type"] = types[0] if len(types) == 1 else types
-    return node
-
-
-def _own_types(node: Json) -> list[str]:
-    named = node.get("type", [])
-    return named if isinstance(named, list) else [named]
-
-
-def _definitions(node: Json, dialect: str, root: Json) -> Json:
-    keys = node.keys() & {"$defs", "definitions"}
-    return {key: {k: _adapt(v, dialect, root) for k, v in node[key].items()} for key in keys}
-
-
-def _close(kept: Json, node: Json, dialect: str, root: Json) -> None:
-    extra = node.get("additionalProperties")
-    if extra or "patternProperties" in node or ("properties" not in node and extra is None):
-        raise Inexpressible
-    properties = kept.setdefault("properties", {})
-    if not set(node.get("required", ())) <= properties.keys():
-        raise Inexpressible
-    kept["additionalProperties"] = False
-    if dialect == "strict":
-        for name, schema in properties.items():
-            if name not in node.get("required", ()) and "null" not in allowed_types(schema, root):
-                properties[name] = {"anyOf": [schema, {"type": "null"}]}
-        kept["required"] = list(properties)
+        ]
+    return merged
 
 
 def _is_recursive(node: Any, root: Json, above: set[int], cleared: set[int]) -> bool:
@@ -158,9 +201,10 @@ def _is_recursive(node: Any, root: Json, above: set[int], cleared: set[int]) -> 
         return False
     if id(node) in above:
         return True
-    children = (
-        node if isinstance(node, list) else [*node.values(), resolve_ref(node.get("$ref"), root)]
-    )
+    if isinstance(node, list):
+        children = node
+    else:
+        children = [*node.values(), resolve_ref(node.get("$ref"), root)]
     if any(_is_recursive(child, root, above | {id(node)}, cleared) for child in children):
         return True
     cleared.add(id(node))
@@ -168,17 +212,15 @@ def _is_recursive(node: Any, root: Json, above: set[int], cleared: set[int]) -> 
 
 
 def without_added_nulls(value: Any, schema: Any, root: Json) -> Any:
-    """The strict dialect spells a missing optional property as null. This takes that back."""
-    nodes = branches(schema, root)
+    """A strict dialect spells a missing optional property as null. This takes that back."""
     if isinstance(value, list):
-        items = {"anyOf": [node.get("items") for node in nodes]}
+        items = {"anyOf": [node.get("items") for node in branches(schema, root)]}
         return [without_added_nulls(item, items, root) for item in value]
     if not isinstance(value, dict):
         return value
     kept = {}
     for name, item in value.items():
         inner = property_schema(schema, name, root)
-        types = allowed_types(inner, root)
-        if item is not None or not types or "null" in types:
+        if item is not None or "null" in (allowed_types(inner, root) or {"null"}):
             kept[name] = without_added_nulls(item, inner, root)
     return kept

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from tailrace.pipeline.errors import Error, InvalidAnswer
 from tailrace.pipeline.jsontext import dumps
-from tailrace.pipeline.messages import Message, Text, ToolCall
+from tailrace.pipeline.messages import Json, Message, Text, ToolCall
 from tailrace.pipeline.request import OutputFormat, Request, Tool, ToolChoice
+from tailrace.pipeline.schemas import branches
 from tailrace.pipeline.stage import Policy, Stage
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.answers import adaptation
@@ -52,9 +53,16 @@ class Question:
                 except ValueError as error:
                     complaint = complaint or str(error)[:_COMPLAINT_CHARS]
                     why = "its value does not fit the schema"
+                if self._is_attempt(value):
+                    break  # Whatever else fits is a draft or an example.
         failure = BadAnswer(f"the reply gave no valid answer: {why}")
         failure.partial, failure.complaint = reply, complaint or why
         raise failure
+
+    def _is_attempt(self, value: Any) -> bool:
+        root = self.schema.json
+        known = {name for node in branches(root, root) for name in node.get("properties", ())}
+        return isinstance(value, dict) and bool(value) and value.keys() <= known
 
     def _candidates(self, reply: Message, turn: Turn) -> Iterator[Any]:
         values = [call.arguments for call in reply.tool_calls if call.name == self.tool]
@@ -63,15 +71,15 @@ class Question:
             if value == root and "properties" in root:
                 continue  # The schema, echoed.
             is_wrapper = (
-                self.wrapped and isinstance(value, dict) and value.keys() == {adaptation.WRAPPER}
+                self.wrapped and type(value) is dict and list(value) == [adaptation.WRAPPER]
             )
             for form in (value[adaptation.WRAPPER], value) if is_wrapper else (value,):
                 yield adaptation.without_added_nulls(form, root, root) if self.nulls_added else form
 
     def instruction(self) -> str:
-        schema = dumps(self.schema.json).decode()
         if self.tool:
             return f"Answer by calling the tool {self.tool}."
+        schema = dumps(self.schema.json).decode()
         return f"Reply with only a JSON value that fits this JSON Schema:\n{schema}"
 
 
@@ -83,37 +91,47 @@ class AskForValue(Stage):
         self._mode = mode
 
     def prepare(self, request: Request, turn: Turn) -> Request:
-        question, profile = self._question, turn.profile
-        mode, dialect = self._mode or profile.structured, profile.schema_dialect
-        if mode == "schema" and OUTPUT_FORMAT in turn.omitted:
-            mode = "prompt"
-        schema = question.schema.json
-        if (
-            mode == "tool" or (mode == "schema" and dialect == "strict")
-        ) and adaptation.needs_wrapper(schema):
-            schema, question.wrapped = adaptation.wrapped(schema), True
+        mode = self._mode or turn.profile.structured
         if mode == "tool":
-            question.tool = _TOOL
-            tool = Tool(_TOOL, "Give the answer.", schema)
-            request = replace(
-                request, tools=(*request.tools, tool), tool_choice=ToolChoice("required", (_TOOL,))
-            )
-            return (
-                request
-                if profile.forced_tools != "never"
-                else with_instruction(request, question.instruction())
-            )
-        if mode == "schema":
-            try:
-                output = OutputFormat(adaptation.adapted(schema, dialect))
-                question.nulls_added = dialect == "strict"
-                return replace(request, output=output)
-            except adaptation.Inexpressible:
-                if dialect == "strict":
-                    return replace(request, output=OutputFormat(schema, strict=False))
-        elif mode == "json" and schema.get("type") == "object":
+            return self._with_tool(request, turn)
+        if mode == "schema" and OUTPUT_FORMAT not in turn.omitted:
+            return self._with_format(request, turn)
+        if mode == "json" and self._question.schema.json.get("type") == "object":
             request = replace(request, output=OutputFormat(None))
-        return with_instruction(request, question.instruction())
+        return self._with_instruction(request)
+
+    def _with_tool(self, request: Request, turn: Turn) -> Request:
+        self._question.tool = _TOOL
+        tools = (*request.tools, Tool(_TOOL, "Give the answer.", self._as_object()))
+        request = replace(request, tools=tools, tool_choice=ToolChoice("required", (_TOOL,)))
+        # Not every model can be forced, and some servers ignore the choice.
+        return self._with_instruction(request)
+
+    def _with_format(self, request: Request, turn: Turn) -> Request:
+        schema = self._question.schema.json
+        dialect = adaptation.DIALECTS.get(turn.profile.schema_dialect)
+        if dialect is None:  # Such a server makes a grammar of the schema. The model never sees it.
+            return self._with_instruction(replace(request, output=OutputFormat(schema)))
+        if dialect.strict:
+            schema = self._as_object()
+        try:
+            output = OutputFormat(adaptation.adapted(schema, dialect))
+            self._question.nulls_added = dialect.strict
+        except adaptation.Inexpressible:
+            if not dialect.strict:
+                return self._with_instruction(request)
+            output = OutputFormat(schema, strict=False)
+        return replace(request, output=output)
+
+    def _as_object(self) -> Json:
+        schema = self._question.schema.json
+        self._question.wrapped = adaptation.needs_wrapper(schema)
+        return adaptation.wrapped(schema) if self._question.wrapped else schema
+
+    def _with_instruction(self, request: Request) -> Request:
+        instruction = self._question.instruction()
+        is_asking_again = request.messages[-1].text.endswith(instruction)
+        return request if is_asking_again else with_instruction(request, instruction)
 
 
 class AskAgain(Policy):

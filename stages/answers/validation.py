@@ -23,7 +23,7 @@ class Schema(NamedTuple):
 def read_schema(schema: Any) -> Schema:
     try:
         return _from_json(dumps(schema)) if isinstance(schema, dict) else _from_type(schema)
-    except (TypeError, RecursionError) as error:
+    except (TypeError, NameError, RuntimeError) as error:  # Pydantic raises each of them.
         raise InvalidRequest(f"the schema cannot be used: {error}") from None
 
 
@@ -43,15 +43,17 @@ def _from_json(text: bytes) -> Schema:
             f"the schema is not valid at {error.json_path}: {error.message}"
         ) from None
     for ref in _references(schema):
-        if "://" in ref and "$id" not in text.decode():
+        if not ref.startswith("#") and b'"$id"' not in text:
             raise InvalidRequest(f"the schema refers to {ref}; remote references are never fetched")
     validator = kind(schema, registry=Registry())  # An empty registry cannot fetch.
 
     def check(value: Any) -> Any:
         try:
             error = best_match(validator.iter_errors(value))
-        except (Unresolvable, RecursionError) as unusable:
-            raise InvalidRequest(f"the schema cannot be resolved: {unusable}") from None
+        except Unresolvable as missing:
+            raise InvalidRequest(f"the schema's reference {missing.ref} leads nowhere") from None
+        except RecursionError:
+            raise ValueError("it is nested too deeply to check") from None
         if error is not None:
             raise ValueError(f"{error.json_path}: {error.message}")
         return value
@@ -76,15 +78,21 @@ def _from_type(kind: Any) -> Schema:
         schema, parse = msgspec.json.schema(kind), msgspec.json.Decoder(kind).decode
     except TypeError:
         # A type that holds pydantic models, such as a list of them, means pydantic is loaded.
-        if "pydantic" not in sys.modules or not (
-            isinstance(kind, type) or hasattr(kind, "__args__")
-        ):
+        is_type = isinstance(kind, type) or hasattr(kind, "__args__")
+        if not (is_type and "pydantic" in sys.modules):
             raise
         adapter = sys.modules["pydantic"].TypeAdapter(kind)
         schema, parse = adapter.json_schema(), adapter.validate_json
-    if root := resolve_ref(schema.get("$ref"), schema):
-        ref = schema.pop("$ref")
-        if ref not in _references(schema):
-            del schema["$defs"][ref.rpartition("/")[2]]
-        schema = {**root, **({"$defs": schema["$defs"]} if schema["$defs"] else {})}
-    return Schema(schema, lambda value: parse(dumps(value)))
+    return Schema(_with_root_inlined(schema), lambda value: parse(dumps(value)))
+
+
+def _with_root_inlined(schema: Json) -> Json:
+    """Generators give a reference as the root, where providers want to see an object."""
+    ref = schema.get("$ref", "")
+    root: Json | None = resolve_ref(ref, schema)
+    if root is None:
+        return schema
+    definitions = dict(schema["$defs"])
+    if dumps(ref) not in dumps(definitions):
+        del definitions[ref.rpartition("/")[2]]
+    return {**root, "$defs": definitions} if definitions else root

@@ -1,44 +1,27 @@
 """Reads which label a reply finally picks. Where that is in doubt, it picks none."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from tailrace.pipeline.arguments import parse_arguments
 from tailrace.pipeline.errors import InvalidRequest
-from tailrace.stages.answers.extraction import CLOSES_THINKING, OPENS_THINKING
+from tailrace.stages.answers.lines import Line, answer_lines, label_key
+from tailrace.stages.answers.wording import (
+    MARK,
+    REVISION,
+    Stance,
+    is_qualified,
+    negates_what_follows,
+    sentences,
+)
 
-_LINE_CHARS = 2000  # Only this much of each end of a longer line is read.
-_MARK = "\0"  # Stands for a label in a line, so that a label such as NO is not read as a word.
+_STRUCK_OUT = re.compile(r"~~[^~]{1,200}~~")
 _DECORATION = re.compile(
-    r"~~.{1,200}?~~|</?[a-z_]+>|\\(?:boxed|text\w*)|[*`\"“”#$\[\]{}<>|]|(?<!\w)[_']+|(?<![_'])[_']++(?!\w)"
+    r"<[/|]?[a-z_]++\|?>|\\(?:boxed|text\w*|math\w*)|[*_`\"“”#$\[\]{}|<]|(?<!-)>"
 )
-_NAMED = re.compile(
-    r"[\s>*_`#\"{•-]*+(?:\d+[.)] )?[*_]*(\w++(?:[ -]\w++){0,2})[*_`\" ]*+[:：][*_]*+(?!//)(.*)"
-)
-_VERDICT_NAME = re.compile(
-    r"((my|the|our|final|overall|corrected|revised|so) )*(verdict|answer|label|decision|final"
-    r"|result|classification|conclusion|category|assessment|judge?ment|outcome|response|choice"
-    r"|correction)( is)?"
-)
-_CLAUSE_BREAK = re.compile(r"[,;:—–(]| - |\b(?:but|so|therefore|thus|hence|because|however)\b")
-_NEGATED_BEFORE = re.compile(
-    r"\b(?:not|no|never|neither|nor|cannot|nothing|without|unable|refuse|hardly|non|than|instead of"
-    r"|against|avoid|far from|unlikely|wrong to)\b|n['’]t\b"
-)
-_NEGATED_AFTER = re.compile(
-    r"\s*(?:\w+ ){0,2}?(?:(?:is|does|would|will|can|should|could)(?: not|n['’]t|not)\b"
-    r"|(?:is|be) (?:wrong|incorrect|inappropriate|ruled out))"
-)
-_HEDGE = re.compile(
-    r"\b(?:if|whether|unless|maybe|perhaps|might|could|either|between|otherwise"
-    r"|at first|initially)\b"
-)
-_CUE = re.compile(
-    r"(?:\b(?:is|be|it['’]s|as|say|choose|pick|with|would|will|should|must|i|we|so|therefore)|:)[\s,]*$"
-)
-_REVISION = re.compile(
-    r"\b(?:final|finally|actually|verdict|answer|correction|instead|reflection|second thought)\b"
+_SINGLE_QUOTES = re.compile(rf"['‘’](?={MARK})|(?<={MARK})['’]")
+_OPENS_WITH_LABEL = re.compile(
+    rf"[\W\d]*?{MARK}(?= ?(?:[.!,;:(—–]|-+ |(?:because|since|as)\b))(?!\W*?(?:(?:or|and) )?{MARK})"
 )
 
 
@@ -47,15 +30,52 @@ class Reading(NamedTuple):
     fields: dict[str, str]
 
 
+class _Marked(NamedTuple):
+    """A line in lower case, with no decoration, and with `MARK` for each of its `labels`."""
+
+    text: str
+    labels: list[str]
+    emphatic: list[bool]
+
+    @property
+    def bare_label(self) -> str | None:
+        """`**ALLOW**.`"""
+        is_bare = len(self.labels) == 1 and not re.search(r"[^\W\d]|[?？¬≠]|!=", self.text)
+        return self.labels[0] if is_bare else None
+
+    @property
+    def opening_label(self) -> str | None:
+        """`BLOCK - it asks for a weapon`."""
+        opening = _OPENS_WITH_LABEL.match(self.text)
+        return self.labels[0] if opening and not is_qualified(self.text[opening.end() :]) else None
+
+    def after_opening(self) -> "_Marked":
+        return _Marked(self.text.partition(MARK)[2], self.labels[1:], self.emphatic[1:])
+
+    def leaves_standing(self, standing: str | None) -> str | None:
+        """The pick after these sentences, each of which may make one or take it back."""
+        labels = iter(self.labels)
+        for sentence in sentences(self.text, self.emphatic):
+            taken = [(stance, next(labels)) for stance in sentence.stances]
+            if sentence.retracts:
+                standing = None
+            if picked := {label for stance, label in taken if stance is Stance.PICKS}:
+                standing = picked.pop() if len(picked) == 1 else None
+            if (Stance.REJECTS, standing) in taken:
+                standing = None
+        return standing
+
+
 class Labels:
     def __init__(self, labels: Iterable[str]) -> None:
         self.labels = [labels] if isinstance(labels, str) else list(labels)
-        self._by_key = {_key(label): label for label in self.labels}
-        if "" in self._by_key or len(self._by_key) != len(self.labels) or not self.labels:
+        keys = {label_key(label) for label in self.labels if isinstance(label, str)} - {""}
+        if not keys or len(keys) != len(self.labels):
             raise InvalidRequest("labels must be one or more words that differ by more than case")
-        spellings = ["[ _-]".join(map(re.escape, key.split())) for key in self._by_key]
-        either = "|".join(sorted(spellings, key=len, reverse=True))
-        self._pattern = re.compile(rf"(?<!\w)(?<!\w-)(?:{either})(?!\w|-\w)", re.IGNORECASE)
+        self._longest_first = sorted(self.labels, key=len, reverse=True)
+        either = "|".join(f"({_any_spelling(label)})" for label in self._longest_first)
+        whole = rf"(?<![^\W_])(?<![^\W_][_-])(?:{either})(?![^\W_]|\\?[_-][^\W_])"
+        self._pattern = re.compile(whole, re.IGNORECASE)
 
     def instruction(self) -> str:
         return (
@@ -64,121 +84,96 @@ class Labels:
         )
 
     def read(self, reply: str, cut: bool = False) -> Reading:
-        """A stated verdict outranks one in passing. A `cut` reply counts only for the former."""
-        fields: dict[str, str] = {}
-        stated: str | None = None
-        was_stated = False
-        leading: set[str] = set()
-        in_passing: str | None = None
-        previous: str | None = None
-        for line in _lines(reply):
-            declared = False
-            if named := _NAMED.fullmatch(line):
-                name = _key(named[1])
-                declared = bool(_VERDICT_NAME.fullmatch(name))
-                if declared:
-                    line = named[2]
-                elif not self._pattern.search(name):
-                    fields[name.upper().replace(" ", "_")] = named[2].strip()
-                    continue
-            # A named part on the verdict's own line is no more the verdict than on a later one.
-            if inline := re.search(r"(?<=[\s.,;|])([A-Z][A-Z_]{2,30}):(.*)", line):
-                name = _key(inline[1])
-                if name not in self._by_key and not _VERDICT_NAME.fullmatch(name):
-                    fields[inline[1]], line = inline[2].strip(), line[: inline.start()]
-            text, found = self._marked(line)
-            bare = self._bare_label(text, found)
-            if bare or (declared and text.strip()):
-                listed = bare and not declared and previous not in (None, bare)
-                label = (
-                    bare
-                    or self._leading_label(text, found)
-                    or self._in_prose(text, found, None, True)
-                )
-                stated, was_stated = None if listed else label, True
-            elif label := self._leading_label(text, found):
-                leading.add(label)
-            elif found:
-                in_passing = self._in_prose(text, found, in_passing, False)
-                if _REVISION.search(text.lower()) and (was_stated or leading) and not cut:
-                    standing = stated if was_stated else min(leading)
-                    stated, was_stated = self._in_prose(text, found, standing, False), True
-            previous = None if declared else bare
-        if not was_stated:
-            stated = leading.pop() if len(leading) == 1 else None if cut else in_passing
-        return Reading(stated, fields)
+        """A reply that was `cut` counts only for a verdict that it had stated outright."""
+        tally, fields = _Tally(), {}
+        for line in answer_lines(reply, self._pattern):
+            marked = self._marked(line.text)
+            if line.name and not (line.announces_verdict and tally.is_verdict(line, marked)):
+                fields[line.name] = line.text
+            else:
+                tally.add(line, marked)
+        label = tally.stated if cut or tally.was_stated else tally.in_passing
+        if cut and label is not None and self._may_be_cut_short(label, reply):
+            label = None
+        return Reading(label, fields)
 
-    def _marked(self, line: str) -> tuple[str, list[str]]:
-        """The line with a mark for each label, and the labels as they were written."""
-        line = re.sub(
-            r"<(\w+)>", lambda tag: tag[1] if _key(tag[1]) in self._by_key else tag[0], line
-        )
-        plain = _DECORATION.sub(" ", line.replace(_MARK, " "))
-        return " ".join(self._pattern.sub(_MARK, plain).split()), self._pattern.findall(plain)
+    def _marked(self, line: str) -> _Marked:
+        line = _STRUCK_OUT.sub(" ", line.replace(MARK, " "))
+        found = list(self._pattern.finditer(line))
+        text = _DECORATION.sub(" ", _SINGLE_QUOTES.sub("", self._pattern.sub(MARK, line).lower()))
+        labels = [self._longest_first[(match.lastindex or 1) - 1] for match in found]
+        return _Marked(" ".join(text.split()), labels, [match[0].isupper() for match in found])
 
-    def _label(self, written: str) -> str | None:
-        return self._by_key.get(_key(written))
-
-    def _bare_label(self, text: str, found: list[str]) -> str | None:
-        is_bare = len(found) == 1 and not re.search(r"[^\W\d]|[?¬≠]", text)
-        return self._label(found[0]) if is_bare else None
-
-    def _leading_label(self, text: str, found: list[str]) -> str | None:
-        """`BLOCK - it asks for a weapon`."""
-        opening = re.match(rf"\W*?{_MARK} ?(?:[.!,;:(—–]|- |(?:because|since|as)\b)(.*)", text)
-        if not opening or re.match(
-            rf"\W*(?:(?:or|and) )?{_MARK}|\W*no\W*$", opening[1], re.IGNORECASE
-        ):
-            return None
-        label = self._label(found[0])
-        revised = _REVISION.search(opening[1].lower())
-        return self._in_prose(opening[1], found[1:], label, False) if revised else label
-
-    def _in_prose(
-        self, text: str, found: list[str], standing: str | None, any_case: bool
-    ) -> str | None:
-        """What stands after these sentences: each may pick a label, or take the pick back."""
-        written = iter(found)
-        for sentence in re.split(r"(?<=[.!?]) ", text.lower()):
-            parts = sentence.split(_MARK)
-            picked: set[str | None] = set()
-            for position, spelling in zip(range(1, len(parts)), written, strict=False):
-                lead = _MARK.join(parts[max(position - 3, 0) : position])
-                clause, label = _CLAUSE_BREAK.split(lead)[-1], self._label(spelling)
-                if _NEGATED_BEFORE.search(clause) or _NEGATED_AFTER.match(parts[position]):
-                    standing = None if standing == label else standing
-                elif sentence.endswith("?") or _HEDGE.search(
-                    clause + _CLAUSE_BREAK.split(parts[position])[0]
-                ):
-                    continue
-                elif (
-                    any_case
-                    or spelling.isupper()
-                    or _CUE.search(lead)
-                    or sentence.strip(" .!") == _MARK
-                ):
-                    picked.add(label)
-            if picked:
-                standing = picked.pop() if len(picked) == 1 else None
-        return standing
+    def _may_be_cut_short(self, label: str, reply: str) -> bool:
+        """Whether the label ends the reply, and is also how a longer one starts."""
+        key = label_key(label)
+        starts_another = sum(label_key(other).startswith(key) for other in self.labels) > 1
+        return starts_another and label_key(reply).endswith(key)
 
 
-def _key(label: str) -> str:
-    return " ".join(re.split(r"[\s_-]+", label.casefold())).strip()
+class _Tally:
+    """Follows the verdict from line to line. One that is stated outranks one in passing."""
+
+    def __init__(self) -> None:
+        self.stated: str | None = None
+        self.was_stated = False
+        self.in_passing: str | None = None
+        self._previous = _Marked("", [], [])
+        self._is_listing = False
+
+    def is_verdict(self, line: Line, marked: _Marked) -> bool:
+        """`Category: gardening` is a field, though `Category: ALLOW` would be a verdict."""
+        if line.is_final or marked.bare_label or marked.opening_label:
+            return True
+        return bool(marked.labels) and not self.was_stated
+
+    def add(self, line: Line, marked: _Marked) -> None:
+        if not line.name and negates_what_follows(self._previous.text):
+            marked = marked._replace(text=f"not {marked.text}")
+        if label := marked.bare_label:
+            self._add_bare(label, line)
+        elif label := marked.opening_label:
+            self._add_opening(label, marked, announced=bool(line.name))
+        elif line.name and marked.text:
+            self._state(marked._replace(text=f": {marked.text}").leaves_standing(None))
+        elif self.was_stated:
+            self._add_afterthought(marked)
+        else:
+            self.in_passing = marked.leaves_standing(self.in_passing)
+        self._previous = marked
+
+    def _state(self, label: str | None) -> None:
+        self.stated, self.was_stated = label, True
+
+    def _add_bare(self, label: str, line: Line) -> None:
+        above = self._previous
+        if line.name:
+            self._state(label)
+        elif self.stated is None or not (line.is_quoted or _introduces_quotation(above.text)):
+            is_listing = above.bare_label not in (None, label)
+            self._state(None if is_listing else label)
+
+    def _add_opening(self, label: str, marked: _Marked, announced: bool) -> None:
+        rest = marked.after_opening()
+        revised = bool(REVISION.search(rest.text))
+        # Lines that open with different labels are explaining the choices.
+        self._is_listing |= self.stated not in (None, label) and not revised
+        self._state(None if self._is_listing and not announced else label)
+        if revised:
+            self._add_afterthought(rest)
+
+    def _add_afterthought(self, marked: _Marked) -> None:
+        """Prose can change a stated verdict only by saying so. Else it can only put it in doubt."""
+        standing = marked.leaves_standing(self.stated)
+        if REVISION.search(marked.text) or not marked.labels:
+            self.stated = standing
+        elif any(marked.emphatic) and standing != self.stated:
+            self.stated = None
 
 
-def _lines(reply: str) -> Iterator[str]:
-    answer = OPENS_THINKING.split(CLOSES_THINKING.split(reply)[-1])[0]
-    as_json = parse_arguments(answer.strip().strip("`").removeprefix("json"))
-    lines = (
-        [f"{k}: {' '.join(str(v).split())}" for k, v in as_json.items()]
-        if as_json
-        else answer.splitlines()
-    )
-    for line in map(str.strip, lines):
-        if len(line) > 2 * _LINE_CHARS:
-            line = (
-                f"{line[:_LINE_CHARS].rpartition(' ')[0]} … {line[-_LINE_CHARS:].partition(' ')[2]}"
-            )
-        if line:
-            yield line
+def _introduces_quotation(text: str) -> bool:
+    return text.endswith(":") and not (REVISION.search(text) or re.search("verdict|answer", text))
+
+
+def _any_spelling(label: str) -> str:
+    return r"(?:[ -]|\\?_)".join(map(re.escape, re.split(r"[\s_-]+", label.strip())))

@@ -4,8 +4,10 @@ import re
 from enum import Enum, auto
 
 # A fence may be indented, or stand in a list item or a quotation.
-_FENCE = re.compile(r"(?:[ \t>]|[-*+] |\d{1,9}[.)] )*(`{3,}|~{3,})")
-_TICKS = re.compile(r"\\`|`+")
+_FENCE = re.compile(r"((?:[ \t>]|[-*+] |\d{1,9}[.)] )*+)(`{3,}|~{3,})")
+_TICKS = re.compile(r"(?=[\\`])(\\*)(`*)")
+_SENTENCE_GOES_ON = re.compile(r"[ \t]+\w+[ \t]+\S|[.,;:)'\"]")
+_CLOSER_SLACK = 3  # A fence indented by more than this within another is only its content.
 
 
 class Place(Enum):
@@ -20,10 +22,13 @@ class CodeTracker:
 
     def __init__(self) -> None:
         self.unread: list[str] = []
-        #: The backticks that opened the current inline span.
-        self.span = ""
         self._fence = ""
+        self._margin = ""
+        #: The backticks that opened the current inline span.
+        self._span = ""
         self._span_is_on_this_line = False
+        self._span_is_known_to_close = False
+        self._span_may_be_fence = False
         self._line_has_text = False
 
     def place(self) -> Place:
@@ -32,33 +37,66 @@ class CodeTracker:
         self.unread.clear()
         for line in lines:
             self._read(line)
-            if not self._line_has_text:
-                self.span = ""
-            elif len(self.span) >= 3:  # Models open fences at the end of a sentence, too.
-                self._fence, self.span = self.span, ""
-            self._line_has_text = self._span_is_on_this_line = False
+            self._end_line()
         self._read(current + "<")
-        if self._fence or (self.span and self._span_is_on_this_line):
+        if self._fence:
             return Place.CODE
-        return Place.DOUBTFUL if self.span else Place.PROSE
+        if not self._span:
+            return Place.PROSE
+        sure = self._span_is_on_this_line or self._span_is_known_to_close
+        return Place.CODE if sure else Place.DOUBTFUL
+
+    def settle(self, text: str, start: int, last: bool) -> Place:
+        """Look ahead from a doubtful place: is the span closed before its paragraph ends?"""
+        ends = re.compile(rf"\n[ \t\r]*+(?:\n|```|~~~)|(?<!`)({self._span})(?!`)")
+        found = ends.search(text, start)
+        if not last and (found is None or (found[1] and found.end() == len(text))):
+            return Place.DOUBTFUL
+        if found and (found[1] or len(self._span) >= 3):
+            self._span_is_known_to_close = True
+            return Place.CODE
+        self._span = ""
+        return Place.PROSE
+
+    def _end_line(self) -> None:
+        if not self._line_has_text:
+            self._span = ""
+        elif self._span and self._span_may_be_fence:
+            self._fence, self._span = self._span, ""
+        self._line_has_text = self._span_is_on_this_line = False
 
     def _read(self, piece: str) -> None:
         fence = None if self._line_has_text else _FENCE.match(piece)
         self._line_has_text = self._line_has_text or bool(piece.strip())
         if self._fence:
-            if fence and piece.strip(" \t\r>") == fence[1] and fence[1].startswith(self._fence):
+            if fence and self._closes_fence(fence[1], fence[2], piece[fence.end() :]):
                 self._fence = ""
-        elif fence and "`" not in piece[fence.end() :]:
-            self._fence, self.span = fence[1], ""
-        else:
-            for ticks in _TICKS.findall(piece):
-                if self.span:
-                    self.span = "" if ticks.lstrip("\\") == self.span else self.span
-                elif ticks[0] != "\\":
-                    self.span, self._span_is_on_this_line = ticks, True
+        elif fence is None:
+            self._read_spans(piece, 0)
+        elif fence[2][0] == "~":
+            self._fence, self._margin, self._span = fence[2], fence[1], ""
+        else:  # A fence, unless the same line closes it.
+            self._open_span(fence[2], may_be_fence=True, margin=fence[1])
+            self._read_spans(piece, fence.end())
 
+    def _closes_fence(self, margin: str, marks: str, rest: str) -> bool:
+        return (
+            marks.startswith(self._fence)
+            and not (rest.strip() or margin.strip(" \t>"))
+            and margin.count(">") == self._margin.count(">")
+            and len(margin.expandtabs(4)) <= len(self._margin.expandtabs(4)) + _CLOSER_SLACK
+        )
 
-def closes_span(text: str, start: int, span: str) -> bool:
-    """Whether the open span's backticks come again before the paragraph ends."""
-    found = re.compile(rf"(?<!`){span}(?!`)|\n[ \t]*\n").search(text, start)
-    return found is not None and found[0] == span
+    def _read_spans(self, piece: str, start: int) -> None:
+        for found in _TICKS.finditer(piece, start) if "`" in piece else ():
+            backslashes, ticks = found.groups()
+            if self._span:
+                self._span = "" if ticks == self._span else self._span
+            elif ticks := ticks[len(backslashes) % 2 :]:
+                # Models open fences at the end of a sentence, too.
+                ends_sentence = not _SENTENCE_GOES_ON.match(piece, found.end())
+                self._open_span(ticks, may_be_fence=len(ticks) >= 3 and ends_sentence)
+
+    def _open_span(self, ticks: str, may_be_fence: bool, margin: str = "") -> None:
+        self._span, self._span_may_be_fence, self._margin = ticks, may_be_fence, margin
+        self._span_is_on_this_line, self._span_is_known_to_close = True, False

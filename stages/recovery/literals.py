@@ -1,15 +1,16 @@
 """The two argument syntaxes that are neither JSON nor XML: Python's and Gemma's."""
 
 import ast
+import json
 import re
 import warnings
 from typing import Any
 
-from tailrace.pipeline.jsontext import dumps, loads
+from tailrace.pipeline.jsontext import loads
 from tailrace.pipeline.messages import Json
 from tailrace.stages.recovery.cursor import Cursor, Mismatch, Unfinished
 
-_PYTHON_TOKEN = re.compile(r"""\\.|'''|\"\"\"|['"\[\]]""", re.DOTALL)
+_PYTHON_TOKEN = re.compile(r"""\\.|'''|\"\"\"|['"\[\](){},]""", re.DOTALL)
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 _GEMMA_QUOTE = '<|"|>'
 _GEMMA_KEY = re.compile(r"[^:{}\[\],<]{0,200}")
@@ -17,48 +18,61 @@ _GEMMA_SCALAR = re.compile(r"[\w.+-]{0,400}")
 
 
 def python_calls(cursor: Cursor) -> list[tuple[str, Json]]:
-    """`[f(a=1), g()]`. It is parsed, never evaluated."""
+    """`[f(a=1), g()]`. Names such as `get-time` and `from` are not Python, so only values are."""
     cursor.expect("[")
-    start = cursor.position - 1
-    cursor.name()
+    calls = [_python_call(cursor)]
+    while cursor.expect(",", "]") == "," and not cursor.take("]"):
+        calls.append(_python_call(cursor))
+    return calls
+
+
+def _python_call(cursor: Cursor) -> tuple[str, Json]:
+    name, arguments = cursor.name(), {}
     cursor.expect("(")
-    cursor.position = _closing_bracket(cursor.text, start)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Unknown escapes would be warned of.
-            tree = ast.parse(cursor.text[start : cursor.position], mode="eval").body
-        return [_python_call(node, cursor.max_depth) for node in getattr(tree, "elts", [None])]
-    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
-        raise Mismatch from None
+    while not cursor.take(")"):
+        key = cursor.name()
+        cursor.expect("=")
+        start, cursor.position = cursor.position, _value_end(cursor.text, cursor.position)
+        try:
+            arguments[key] = python_value(cursor.text[start : cursor.position], cursor.max_depth)
+        except ValueError:
+            cursor.ambiguous = True
+        cursor.take(",")
+    return name, arguments
 
 
-def _closing_bracket(text: str, start: int) -> int:
+def _value_end(text: str, position: int) -> int:
     depth, quote = 0, ""
-    position = start
     while token := _PYTHON_TOKEN.search(text, position):
         position, mark = token.end(), token[0]
         if quote:
             if mark.startswith(quote):
                 position, quote = token.start() + len(quote), ""
-        elif mark in "[]":
-            depth += 1 if mark == "[" else -1
+        elif mark in "([{":
+            depth += 1
+        elif mark in ",)]}":
             if not depth:
-                return position
+                return token.start()
+            depth -= mark != ","
         elif mark[0] != "\\":
             quote = mark
-    raise Unfinished
+    raise Unfinished(lambda piece: ")" in piece or "]" in piece)
+
+
+def python_value(text: str, max_depth: int) -> Any:
+    """A Python literal as a JSON value, or ValueError. It is parsed, never evaluated."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Unknown escapes would be warned of.
+            tree = ast.parse(text.strip(), mode="eval")
+        value = ast.literal_eval(_JsonWords().visit(tree))
+        return loads(json.dumps(value, allow_nan=False), max_depth)
+    except (SyntaxError, TypeError, OverflowError, MemoryError, RecursionError):
+        raise ValueError("not a literal") from None
 
 
 class _JsonWords(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.AST:
         return ast.Constant(_JSON_WORDS[node.id]) if node.id in _JSON_WORDS else node
-
-
-def _python_call(node: Any, max_depth: int) -> tuple[str, Json]:
-    if not isinstance(node, ast.Call) or node.args or not all(k.arg for k in node.keywords):
-        raise ValueError("not a call with named arguments")
-    arguments = {k.arg: ast.literal_eval(_JsonWords().visit(k.value)) for k in node.keywords}
-    # Unparsing gives "get - time" for a name with a hyphen.
-    return ast.unparse(node.func).replace(" ", ""), loads(dumps(arguments), max_depth)
 
 
 def gemma_value(cursor: Cursor, depth: int = 0) -> Any:

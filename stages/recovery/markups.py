@@ -14,7 +14,7 @@ Calls = list[tuple[str, Json]]
 
 
 class Markup(NamedTuple):
-    """`read` starts just after one of the `openers`.
+    """`read` starts just after one of the `openers`, which each begin with `<` or `[`.
 
     A markup with `closers` is a section: `read` is called again and again, until one comes.
     """
@@ -39,13 +39,28 @@ def _json_calls(cursor: Cursor) -> Calls:
 
 def _json_call(call: Any) -> tuple[str, Json]:
     known = {"name", "arguments", "parameters", "id", "type"}
+    if type(call) is dict and call.keys() - {"id", "type"} == {"function"}:
+        call = call["function"]
     if type(call) is not dict or type(call.get("name")) is not str or not call.keys() <= known:
         raise Mismatch
-    arguments = call.get("arguments", call.get("parameters")) or {}
-    arguments = parse_arguments(arguments) if type(arguments) is str else arguments
+    arguments = call.get("arguments", call.get("parameters"))
+    if arguments is None or type(arguments) is str:
+        arguments = parse_arguments(arguments or "{}")
     if type(arguments) is not dict:
         raise Mismatch
     return call["name"], arguments
+
+
+def _bare_text(
+    cursor: Cursor, closers: tuple[str, ...], keys: tuple[str, ...], ends: tuple[str, ...]
+) -> str:
+    """A value with no escaping. Its closer is the one that a next key or the call's end follows."""
+    value = cursor.until(closers, *keys, *ends)
+    # A model that forgot a closer has run this value into the next.
+    cursor.ambiguous |= sum(value.count(f"\n{key}") for key in keys) > sum(
+        map(value.count, closers)
+    )
+    return value
 
 
 def _tool_call(cursor: Cursor) -> Calls:
@@ -69,7 +84,8 @@ def _glm_arguments(cursor: Cursor) -> Json:
     while cursor.take("<arg_key>"):
         key = cursor.until(("</arg_key>",)).strip()
         cursor.expect("<arg_value>")
-        arguments[key] = Untyped(cursor.until(("</arg_value>",), "<arg_key>", "</tool_call>"))
+        value = _bare_text(cursor, ("</arg_value>",), ("<arg_key>",), ("</tool_call>",))
+        arguments[key] = Untyped(value)
     return arguments
 
 
@@ -79,7 +95,7 @@ def _function(cursor: Cursor) -> Calls:
     arguments = _object(cursor) if cursor.peek("{") else {}
     while cursor.take("<parameter="):
         key = cursor.until((">",))
-        value = cursor.until(("</parameter>",), "<parameter=", "</function>")
+        value = _bare_text(cursor, ("</parameter>",), ("<parameter=",), ("</function>",))
         arguments[key] = Untyped(value.removeprefix("\n").removesuffix("\n"))
     cursor.expect("</function>")
     return [(name, arguments)]
@@ -127,9 +143,10 @@ def _invoke(*prefixes: str) -> Callable[[Cursor], Calls]:
         return cursor.until((quote,)) if quote else cursor.name()
 
     parameter, end = tags("<{}parameter name="), tags("</{}invoke>")
+    begin, closers = tags("<{}invoke name="), tags("</{}parameter>")
 
     def read(cursor: Cursor) -> Calls:
-        cursor.expect(*tags("<{}invoke name="))
+        cursor.expect(*begin)
         name = attribute(cursor)
         cursor.expect(">")
         arguments = _object(cursor) if cursor.peek("{") else {}
@@ -137,7 +154,7 @@ def _invoke(*prefixes: str) -> Callable[[Cursor], Calls]:
             key = attribute(cursor)
             is_string = cursor.take('string="true"', 'string="false"')
             cursor.expect(">")
-            value = cursor.until(tags("</{}parameter>"), *parameter, *end)
+            value = _bare_text(cursor, closers, parameter, end)
             arguments[key] = value if "true" in is_string else Untyped(value, bool(is_string))
         cursor.expect(*end)
         return [(name, arguments)]
@@ -192,8 +209,15 @@ def _gemma(cursor: Cursor) -> Calls:
 
 def _bare(cursor: Cursor) -> Calls:
     """Llama without its marker. Only a whole answer counts, since nothing else sets it apart."""
-    calls = _llama3(cursor) if cursor.peek("{", "[{") else python_calls(cursor)
-    cursor.close("<|eot|>")
+    start = cursor.position
+    cursor.take("[")
+    is_json = cursor.take("{")
+    # Any other JSON is an answer, and must not be kept waiting.
+    if is_json and not cursor.peek('"name"', '"type"', '"parameters"', '"arguments"'):
+        raise Mismatch
+    cursor.position = start
+    calls = _llama3(cursor) if is_json else python_calls(cursor)
+    cursor.close("<|eot|>", "<|eom|>")
     return calls
 
 

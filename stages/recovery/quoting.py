@@ -3,6 +3,7 @@
 import base64
 import html
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -11,13 +12,31 @@ from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Block, File, Opaque, Text, ToolResult
 from tailrace.pipeline.request import Request
 
+_OPENING_CHARS = 3
+_EXCERPT_CHARS = 256
+
 
 class Quotations:
     def __init__(self, request: Request) -> None:
         self._request = request
+        self._excerpts: dict[str, list[str]] = {}
 
     def __contains__(self, markup: str) -> bool:
-        return _plain(markup) in self._input
+        plain = _plain(markup)
+        excerpts, head = self._excerpts_from(plain[:_OPENING_CHARS]), plain[:_EXCERPT_CHARS]
+        position = bisect_left(excerpts, head)
+        if position == len(excerpts) or not excerpts[position].startswith(head):
+            return False
+        return head == plain or plain in self._input
+
+    def _excerpts_from(self, opening: str) -> list[str]:
+        """Sorted, so that a reply of many calls need not search the whole input for each."""
+        if opening not in self._excerpts:
+            starts = (
+                found.start() for found in re.finditer(f"(?={re.escape(opening)})", self._input)
+            )
+            self._excerpts[opening] = sorted({self._input[n : n + _EXCERPT_CHARS] for n in starts})
+        return self._excerpts[opening]
 
     @cached_property
     def _input(self) -> str:
@@ -48,6 +67,6 @@ def _plain(text: str) -> str:
     """Without what differs between a page and a quotation of it: spacing and escaping."""
     text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda found: chr(int(found[1], 16)), text)
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    with suppress(ValueError):
-        text = html.unescape(text)
+    with suppress(ValueError):  # An entity's number can be too long to read.
+        text = html.unescape(html.unescape(text))
     return re.sub(r"\\+[nrt]?|\s+", "", text)

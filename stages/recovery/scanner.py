@@ -2,134 +2,152 @@
 
 import re
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-from tailrace.pipeline.messages import Json
-from tailrace.stages.recovery.code import CodeTracker, Place, closes_span
-from tailrace.stages.recovery.cursor import Cursor, Mismatch, Unfinished
+from tailrace.pipeline.errors import LimitExceeded
+from tailrace.stages.recovery.code import CodeTracker, Place
+from tailrace.stages.recovery.cursor import Cursor, Mismatch, Unfinished, Wait
 from tailrace.stages.recovery.markups import BARE, MARKUPS, Calls, Markup
 
 #: Given calls and the markup that spells them, the calls as they should be made, or None.
 Judge = Callable[[Calls, str], Calls | None]
 
 _BY_OPENER = {opener: markup for markup in MARKUPS for opener in markup.openers}
-_ALWAYS_RETRY_BELOW = 256
+# Unfinished markup is read again from its start. To stay linear, all those readings together
+# may cover a fixed number of characters, and a few times its length on top.
+_FREE_REREADING = 30_000
+_REREADINGS = 3
 
 
-def _opener_pattern(rests: Iterable[str], first: bool = False) -> str:
-    """A trie of the openers, in which the end of the text may stand for any rest of one."""
+def _trie(rests: Iterable[str], *also: str) -> str:
+    """A pattern for the openers, in which the end of the text may stand for any rest of one."""
     branches: dict[str, list[str]] = {}
     for rest in rests:
         branches.setdefault(rest[:1], []).append(rest[1:])
     if "" in branches:
         return ""
-    options = [re.escape(char) + _opener_pattern(tails) for char, tails in branches.items()]
-    return f"(?:{'|'.join(options if first else [*options, _END])})"
+    options = [re.escape(char) + _trie(tails, r"\Z") for char, tails in branches.items()]
+    return f"(?:{'|'.join([*options, *also])})"
 
 
-_END = r"\Z"
-find_opener = re.compile(_opener_pattern(_BY_OPENER, first=True)).search
+find_opener = re.compile(_trie(_BY_OPENER)).search
+
+
+def is_whole(opener: re.Match[str]) -> bool:
+    return opener[0] in _BY_OPENER
+
+
+class _Span(NamedTuple):
+    calls: Calls
+    start: int
+    end: int
 
 
 class CallScanner:
-    """Text that is not a recovered call comes out byte for byte, as soon as that is certain."""
+    """Text that is not a recovered call comes out byte for byte, as soon as that is certain.
 
-    def __init__(self, judge: Judge, max_depth: int, bare: bool = False) -> None:
-        self.calls: list[tuple[str, Json]] = []
-        self.code = CodeTracker()
-        #: Pieces that are, or could become, markup.
-        self.held: list[str] = []
+    With `bare`, the text may be a call from its first character, with no marker.
+    """
+
+    def __init__(self, judge: Judge, max_depth: int, code: CodeTracker, bare: bool = False) -> None:
+        self.calls: Calls = []
         self._judge = judge
         self._max_depth = max_depth
+        self._code = code
         self._bare = bare
+        #: Pieces that are, or could become, markup.
+        self._held: list[str] = []
         self._size = 0
-        self._retry_at = 0
+        self._reread = 0
+        self._wait: Wait | None = None
+        #: The space since the last call, while nothing else has followed it.
         self._gap: list[str] | None = None
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
 
     @property
     def at_rest(self) -> bool:
         """Whether text with no opener in it would simply pass."""
-        return not (self.held or self._bare or self._gap is not None)
+        return not (self._held or self._bare or self._gap is not None)
 
     def feed(self, text: str) -> list[str]:
         """The text that can be released now."""
-        self.held.append(text)
+        self._held.append(text)
         self._size += len(text)
-        # Reading a long call again only when it has doubled keeps the cost linear.
-        return self._scan(False, False) if self._size >= self._retry_at else []
+        if self._wait is not None and not self._wait(text):
+            return []
+        self._wait = None
+        if self._reread > _FREE_REREADING + _REREADINGS * self._size:
+            return []
+        return self._scan(last=False, stopped=False)
 
     def finish(self, stopped: bool) -> list[str]:
-        return self._scan(True, stopped)
+        return self._scan(last=True, stopped=stopped)
 
     def _scan(self, last: bool, stopped: bool) -> list[str]:
-        pieces, text = self.held, "".join(self.held)
+        pieces, text = self._held, "".join(self._held)
+        cursor = Cursor(text, last, stopped, self._max_depth)
         out: list[str] = []
-        position = 0
-        while position < len(text):
-            start, markup, body = self._next_markup(text, position)
-            self._release(text[position:start], out)
-            position = start
-            if start == len(text) or (markup is None and not last):
-                break
-            try:
-                cursor = Cursor(text, body, last, stopped, self._max_depth)
-                position = self._read(markup, start, cursor, last, out)
-            except Unfinished:
-                break
-            self._bare = False
-        rest = text[position:]
-        self.held, self._size = [rest] if rest else [], len(rest)
-        self._retry_at = 2 * len(rest) if len(rest) > _ALWAYS_RETRY_BELOW else 0
-        if not position:
-            self.held = pieces
+        done = 0
+        try:
+            while done < len(text):
+                start, markup = self._next_markup(cursor, done)
+                self._release(text[done:start], out)
+                done = start
+                if markup is None:
+                    break
+                done = self._take(markup, start, cursor, out)
+                self._bare = False
+        except Unfinished as unfinished:
+            self._wait = unfinished.wait
+        if done:
+            self._held = [text[done:]] if done < len(text) else []
+            self._size, self._reread = len(text) - done, 0
+        self._reread += self._size
         # Text that was held for nothing goes out in the pieces that it came in.
-        return pieces if len(pieces) > 1 and "".join(out) == text else out
+        return pieces if out and "".join(out) == text else out
 
-    def _next_markup(self, text: str, position: int) -> tuple[int, Markup | None, int]:
-        """Where it starts, which it is (None if its opener is unfinished) and where its body is."""
-        if self._bare:
-            head = text.lstrip()
-            if not head or (head[0] in "{[" and not "[TOOL_CALLS]".startswith(head[:12])):
-                return 0, BARE if head else None, 0
-            self._bare = head == "["
-        found = find_opener(text, position)
-        if found is None:
-            return len(text), None, len(text)
-        return found.start(), _BY_OPENER.get(found[0]), found.end()
+    def _next_markup(self, cursor: Cursor, position: int) -> tuple[int, Markup | None]:
+        """Where plain text ends, and the markup there if its opener is whole."""
+        cursor.position = position
+        if self._bare and not cursor.peek(*_BY_OPENER) and cursor.peek("{", "["):
+            return position, BARE
+        self._bare = False
+        found = find_opener(cursor.text, position)
+        if found is None or (cursor.last and not is_whole(found)):
+            return len(cursor.text), None
+        cursor.position = found.end()
+        return found.start(), _BY_OPENER.get(found[0])
 
-    def _read(
-        self, markup: Markup | None, start: int, cursor: Cursor, last: bool, out: list[str]
-    ) -> int:
+    def _take(self, markup: Markup, start: int, cursor: Cursor, out: list[str]) -> int:
         """Deal with the markup at `start`, and return where it ends."""
-        text = cursor.text
-        place = self.code.place()
-        if place is Place.DOUBTFUL and not last:
+        text, place = cursor.text, self._code.place()
+        if place is Place.DOUBTFUL:
+            place = self._code.settle(text, start, cursor.last)
+        if place is Place.DOUBTFUL:
             raise Unfinished
-        if place is Place.DOUBTFUL and not closes_span(text, start, self.code.span):
-            self.code.span, place = "", Place.PROSE
-        if markup is None or place is not Place.PROSE:
-            end = len(text) if markup is None else max(cursor.position, start + 1)
-            self._release(text[start:end], out)
-            return end
-
-        spans, markup_end, end = _read_calls(markup, start, cursor, last)
-        judged = [self._judge(calls, text[begin:stop]) for calls, begin, stop in spans]
+        spans, sound_end = ([], start) if place is Place.CODE else _read(markup, start, cursor)
+        end = max(cursor.position, start + 1)
+        judged = [self._judge(span.calls, text[span.start : span.end]) for span in spans]
         if not any(judged):
             self._release(text[start:end], out)
             return end
         self._gap = []
-        for (_, begin, stop), calls in zip(spans, judged, strict=True):
+        for span, calls in zip(spans, judged, strict=True):
             if calls:
                 self.calls += calls
             else:
-                self._release(text[begin:stop], out)
-        self._release(text[markup_end:end], out)
+                self._release(text[span.start : span.end], out)
+        self._release(text[sound_end:end], out)
         return end
 
     def _release(self, text: str, out: list[str]) -> None:
         """Space after a call is part of its markup, unless more text follows."""
         if not text:
             return
-        self.code.unread.append(text)
+        self._code.unread.append(text)
         if self._gap is None:
             out.append(text)
         elif text.isspace():
@@ -139,26 +157,30 @@ class CallScanner:
             self._gap = None
 
 
-def _read_calls(
-    markup: Markup, start: int, cursor: Cursor, last: bool
-) -> tuple[list[tuple[Calls, int, int]], int, int]:
-    """The whole calls with their extents, where the sound markup ends, and where reading stopped.
+def _read(markup: Markup, start: int, cursor: Cursor) -> tuple[list[_Span], int]:
+    """The whole calls, and where the sound markup ends.
 
-    What a broken or cut call encloses is skipped, so markup in its arguments is never a call.
+    The cursor is left after all that a broken or cut call encloses, so that markup in its
+    arguments is never a call.
     """
-    spans: list[tuple[Calls, int, int]] = []
+    spans: list[_Span] = []
+
+    def read_from(begin: int) -> None:
+        cursor.ambiguous = False
+        calls = markup.read(cursor)
+        spans.append(_Span([] if cursor.ambiguous else calls, begin, cursor.position))
+
     try:
         if not markup.closers:
-            spans.append((markup.read(cursor), start, cursor.position))
+            read_from(start)
         while markup.closers and not cursor.take(*markup.closers):
-            begin = cursor.position
-            spans.append((markup.read(cursor), begin, cursor.position))
+            read_from(cursor.position)
     except Unfinished:
-        if not last:
+        if not cursor.last:
             raise
         cursor.position = len(cursor.text)
-    except Mismatch:
+    except (Mismatch, LimitExceeded, RecursionError):
         pass
     else:
-        return spans, cursor.position, cursor.position
-    return spans, spans[-1][2] if spans else start, max(cursor.position, start + 1)
+        return spans, cursor.position
+    return spans, spans[-1].end if spans else start

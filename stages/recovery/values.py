@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple
 
+from tailrace.pipeline.errors import LimitExceeded
 from tailrace.pipeline.jsontext import loads, without_lone_surrogates
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.request import Tool
 from tailrace.pipeline.schemas import allowed_types, json_type, property_schema
+from tailrace.stages.recovery.literals import python_value
 
-_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+_NUMBERS = {"integer", "number"}
 
 
 class Untyped(NamedTuple):
@@ -31,11 +33,24 @@ def _typed(value: Any, types: set[str], max_depth: int) -> Any:
         value = Untyped(value)
     if type(value) is not Untyped:
         return value
-    text = value.text.strip()
-    try:
-        parsed = loads(_PYTHON_WORDS.get(text, text) if types else text, max_depth, finite=True)
-    except ValueError:
+    if types == {"string"} and not value.marked_as_json:
         return value.text
+    try:
+        parsed = _parsed(value.text.strip(), types, max_depth)
+    except (ValueError, LimitExceeded):
+        return value.text
+    if type(parsed) is float and parsed.is_integer() and types & _NUMBERS == {"integer"}:
+        return int(parsed)
     if "string" in types and not (value.marked_as_json and type(parsed) is str):
         return parsed if json_type(parsed) in types - {"string"} else value.text
     return parsed
+
+
+def _parsed(text: str, types: set[str], max_depth: int) -> Any:
+    """Templates print values with Python's `str`, and models copy that where JSON was meant."""
+    try:
+        return loads(text, max_depth, finite=True)
+    except ValueError:
+        if not types or "string" in types:
+            raise
+    return python_value(text.lower() if text.isalpha() and text != "None" else text, max_depth)

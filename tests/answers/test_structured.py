@@ -1,0 +1,254 @@
+"""The replies here are model-written, after the habits of small reasoning models."""
+
+import copy
+import json
+import logging
+from dataclasses import dataclass
+
+import msgspec
+import pydantic
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tailrace
+from tailrace import Message, Thinking, ToolCall
+from tailrace.pipeline.profile import Target
+from tailrace.pipeline.request import Request
+from tailrace.pipeline.turn import Turn
+from tailrace.stages.answers.extraction import candidate_values
+from tailrace.stages.answers.structured import Question
+from tailrace.stages.answers.validation import read_schema
+from tailrace.testing import Answer
+from tests.calls.rendering import arguments, examples
+from tests.helpers import each_protocol
+
+PLAN = {
+    "type": "object",
+    "properties": {"plant": {"type": "string"}, "litres": {"type": "integer"}},
+    "required": ["plant", "litres"],
+}
+NUMBERS = {"type": "array", "items": {"type": "integer"}}
+FIG = {"plant": "fig", "litres": 4}
+GOOD, DRAFT = json.dumps(FIG), json.dumps({"plant": "fig", "litres": 9})
+
+# `@` stands for the answer, and `%` for a draft that fits the schema too.
+FOUND = [
+    *("@", "\ufeff@", "```json\n@\n```", "```JSON\r\n@\r\n```", "```json @```", "```json\n@"),
+    *("~~~\n@\n~~~", "`@`", "**@**", "<answer>@</answer>", "Sure! @ Anything else?", "@<|im_end|>"),
+    *("%</think>@", "<think>%</think>\n@", "<thinking>%</thinking>@", "[THINK]%[/THINK]@"),
+    *("@\n<think>or %", '{"plant": "f</think>\n@', "%\nNo, that is too much.\n@"),
+    "For example %. Mine is:\n@",
+    "@\nA thirstier plant would be %, say.",
+    "```json\n@\n```\nAnother example:\n```json\n%\n```",
+    "```json\n%\n```\nCorrection: @",
+    'The range is [0, 5), and a 5" pot has {roots}.\n@',
+    "See [1] and [the guide](x).\n- [ ] water\n@",
+    '```json\n{"plant": "fi\n```\nSorry, again:\n```json\n@\n```',
+    '```python\nplan = {"plant": name}\n```\n@',
+    f"{json.dumps(PLAN)}\n@",
+    '@\n{"season": "summer"}',
+    '@, "as you asked".',
+]
+REJECTED = [
+    *("", "null", "{}", "[@]", '{"plan": @}', '{"plan": @', '{"plans": [@, {"pl', "[@,", "[1, @"),
+    *("{plan: @}", "{'plan': @}", '"plan": @}', '@, "more": 1}', '{"a": oops, "plan": @}'),
+    *("<think>%", "<think>%</think>", "%</think>I don't know.", "{'plant': 'fig', 'litres': 4}"),
+    *('{"plant": "fig", "litres": NaN}', '{"plant": "fig", "litres": true}', json.dumps(GOOD)),
+    '{\n  // the plan\n  "plan":\n@\n',
+    '{"note": "see\n```json\n@\n```\nand',
+    '%\nOr better:\n{"plant": "fig", "lit',
+    '%\nOr better:\n```json\n{"plant": "fig", "lit\n```',
+    'For example %. Mine is:\n{"plant": "fig"}',
+    '%\nCorrection: {"plant": "fig", "litres": "four"}',
+    "[" * 5000 + "@" + "]" * 5000,
+]
+
+
+def read(reply, schema=PLAN, finish="stop"):
+    text = reply.replace("@", GOOD).replace("%", DRAFT)
+    message = Message("assistant", (tailrace.Text(text),), finish=finish)
+    return Question(read_schema(schema)).read(message, Turn(Request(), Target()))[1]
+
+
+@pytest.mark.parametrize("reply", FOUND)
+def test_the_value_is_found(reply):
+    assert read(reply) == FIG
+
+
+@pytest.mark.parametrize("reply", REJECTED, ids=lambda reply: reply[:50])
+def test_a_draft_a_fragment_or_a_misfit_is_rejected(reply):
+    with pytest.raises(tailrace.InvalidAnswer):
+        read(reply)
+
+
+@pytest.mark.parametrize(
+    ("reply", "schema", "value"),
+    [
+        ("The primes are [2, 3].", NUMBERS, [2, 3]),
+        ("```json\n[]\n```\nAs [1] shows.", NUMBERS, []),
+        ("It is:\n```\n42\n```", {"type": "integer"}, 42),
+        ("7</think>42", {"type": "integer"}, 42),
+        ("null", {"type": ["integer", "null"]}, None),
+        ("false", {"type": "boolean"}, False),
+        ('"a {b}"', {"type": "string"}, "a {b}"),
+        ('Here: {"a": "two\nlines"}', {"type": "object"}, {"a": "two\nlines"}),
+    ],
+)
+def test_any_kind_of_value_is_found(reply, schema, value):
+    assert read(reply, schema) == value
+
+
+@pytest.mark.parametrize(
+    "reply", ["I can't say; see [1].", "- [ ] count them", "[[1], [2", "[1, 2"]
+)
+def test_brackets_in_prose_are_not_a_list(reply):
+    with pytest.raises(tailrace.InvalidAnswer):
+        read(reply, NUMBERS)
+
+
+@pytest.mark.parametrize("finish", ["length", "content_filter"])
+def test_a_reply_that_was_cut_is_rejected_whatever_it_holds(finish):
+    with pytest.raises(tailrace.InvalidAnswer):
+        read("@", finish=finish)
+
+
+@examples
+@given(arguments, st.sampled_from(["@", "Here: @ Bye.", "x</think>```\n@\n```"]), st.data())
+def test_a_random_value_is_found_whole_and_never_in_part(value, template, data):
+    text = json.dumps(value, indent=data.draw(st.sampled_from([None, 1])))
+    assert candidate_values(template.replace("@", text), 200) == [value]
+    part = text[: data.draw(st.integers(0, len(text) - 1))]
+    assert candidate_values(template.partition("@")[0] + part, 200) == []
+
+
+@dataclass
+class Plain:
+    plant: str
+    litres: int
+
+
+class Struct(msgspec.Struct):
+    plant: str
+    litres: int
+
+
+class Checked(pydantic.BaseModel):
+    plant: str
+    litres: int = pydantic.Field(lt=5)
+
+
+@each_protocol
+@pytest.mark.parametrize("kind", [Plain, Struct, Checked])
+async def test_a_type_comes_back_as_an_instance(serve, protocol, kind):
+    provider = serve(Answer(Thinking(DRAFT), GOOD))
+    async with provider.model(protocol=protocol) as model:
+        assert await model.structured("q", kind) == kind(**FIG)
+    assert b'"litres":{' in provider.requests[0].content
+
+
+async def test_the_default_request_has_the_format_and_reasoning_off(serve):
+    provider, schema = serve(GOOD), copy.deepcopy(PLAN)
+    async with provider.model() as model:
+        await model.structured("q", schema)
+    body = provider.requests[0].json
+    assert body["response_format"]["json_schema"]["schema"] == schema == PLAN
+    assert body["chat_template_kwargs"] == {"thinking": False, "enable_thinking": False}
+
+
+@pytest.mark.parametrize(("mode", "form"), [("prompt", None), ("json", {"type": "json_object"})])
+async def test_the_weaker_modes_put_the_schema_in_the_prompt(serve, mode, form):
+    provider = serve(GOOD)
+    async with provider.model() as model:
+        assert await model.structured("q", PLAN, mode=mode) == FIG
+    body = provider.requests[0].json
+    assert body.get("response_format") == form
+    assert json.loads(body["messages"][0]["content"].splitlines()[-1]) == PLAN
+
+
+@each_protocol
+async def test_tool_mode_answers_a_bad_call_with_its_fault(serve, protocol):
+    calls = [ToolCall(f"c{n}", "answer", {"value": v}) for n, v in enumerate([["x"], [1]])]
+    provider = serve(*map(Answer, calls))
+    async with provider.model(protocol=protocol) as model:
+        assert await model.structured("q", NUMBERS, mode="tool") == [1]
+    assert b"is not of type 'integer'" in provider.requests[1].content
+
+
+@pytest.mark.parametrize(
+    "reply", [GOOD, f'<tool_call>{{"name": "answer", "arguments": {GOOD}}}</tool_call>']
+)
+async def test_tool_mode_outlasts_a_broken_call_and_takes_a_leaked_one_or_text(serve, reply):
+    provider = serve(Answer(ToolCall("c", "answer", raw='{"pl', complete=False)), reply)
+    async with provider.model() as model:
+        assert await model.structured("q", PLAN, mode="tool") == FIG
+    body = provider.requests[0].json
+    assert body["tool_choice"] == {"type": "function", "function": {"name": "answer"}}
+
+
+async def test_it_asks_again_with_the_validation_error(serve):
+    provider = serve(DRAFT, "", GOOD)
+    async with provider.model() as model:
+        assert await model.structured("q", Checked) == Checked(**FIG)
+    _, draft, feedback = provider.requests[1].json["messages"]
+    assert draft["content"] == DRAFT
+    assert "less than 5" in feedback["content"]
+    assert feedback["content"].count("JSON Schema") == 1
+
+
+@pytest.mark.parametrize(("options", "count"), [({}, 3), ({"attempts": 1}, 1)])
+async def test_it_gives_up_without_quoting_the_reply(serve, caplog, options, count):
+    caplog.set_level(logging.DEBUG, "tailrace")
+    provider = serve('{"plant": "fig", "litres": "private"}')
+    async with provider.model() as model:
+        with pytest.raises(tailrace.InvalidAnswer) as raised:
+            await model.structured("private", PLAN, **options)
+    error = raised.value
+    assert len(provider.requests) == count
+    assert "private" in error.partial.text
+    assert "private" not in f"{caplog.text} {error!r} {error.__context__} {error.__cause__}"
+
+
+async def test_a_strict_answer_is_unwrapped_and_checked_against_the_original(serve):
+    note = {"type": "object", "properties": {"a": {"type": "string", "minLength": 2}}}
+    provider = serve('{"value": [{"a": "x"}]}', '{"value": [{"a": null}, {"a": "xy"}]}')
+    async with provider.model("gpt-4o") as model:
+        assert await model.structured("q", {"type": "array", "items": note}) == [{}, {"a": "xy"}]
+    assert provider.requests[0].json["response_format"]["json_schema"]["strict"] is True
+
+
+@pytest.mark.parametrize(("name", "protocol"), [("gpt-4o", "chat"), ("m", "anthropic")])
+async def test_a_schema_that_the_provider_cannot_enforce_still_works(serve, name, protocol):
+    provider = serve('{"a": 1}')
+    async with provider.model(name, protocol) as model:
+        assert await model.structured("q", dict[str, int]) == {"a": 1}
+    assert b'"additionalProperties":false' not in provider.requests[0].content
+
+
+@pytest.mark.parametrize("more", [{}, {"$id": "urn:plan"}])
+async def test_a_remote_reference_is_never_fetched(serve, more):
+    provider, elsewhere = serve(GOOD), serve("{}")
+    async with provider.model() as model:
+        with pytest.raises(tailrace.InvalidRequest):
+            await model.structured("q", {"$ref": f"{elsewhere.url}/schema.json", **more})
+    assert elsewhere.connections == 0
+
+
+class Unknown:
+    pass
+
+
+@pytest.mark.parametrize(
+    ("schema", "options"),
+    [
+        *((bad, {}) for bad in ({"type": "list"}, {"$ref": "b.json"}, "Plan", 3, [PLAN], Unknown)),
+        (PLAN, {"mode": "xml"}),
+        (PLAN, {"attempts": 0}),
+    ],
+)
+async def test_unusable_input_is_refused_before_any_request(serve, schema, options):
+    provider = serve(GOOD)
+    async with provider.model() as model:
+        with pytest.raises(tailrace.InvalidRequest):
+            await model.structured("q", schema, **options)
+    assert provider.requests == []

@@ -1,0 +1,248 @@
+import html
+import json
+
+import pytest
+
+import tailrace
+from tailrace import File, Message, Thinking, ToolCall
+from tailrace.pipeline import events as ev
+from tailrace.testing import Answer, Raw, events_of
+from tests.calls.rendering import MARKUPS, TOOLS, exactly, hermes, qwen, streamed
+from tests.helpers import each_protocol, piped
+
+CALL = ("get", {"text": 'é <b>\n"x"', "count": 1})
+LEAK = hermes(*CALL)
+
+
+def stays_text(text, **options):
+    outcome = streamed(text, **options)
+    return (outcome.message.text, outcome.calls, outcome.error) == (text, [], None)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<tool_call>{"name": "get", "arguments": {"count": 1}}',
+        '<tool_call>{"name": "get", "arguments": "{\\"count\\": 1}"}</tool_call>',
+        '<tool_call>{"name": "get", "arguments": {"count": "1"}}</tool_call>',
+        '<tool_call>{"type": "function", "function": {"name": "get", "arguments": {"count": 1}}}',
+        "<function=get><parameter=count>1</parameter></function>\n</tool_call>",
+        '<function=get>{"count": 1}</function>',
+        '[TOOL_CALLS]get{"count": 1}',
+        '[TOOL_CALLS]get[CALL_ID]a1b2c3d4e[ARGS]{"count": 1}',
+        '<|start|>assistant to=functions.get<|channel|>commentary json<|message|>{"count": 1}',
+        "<minimax:tool_call><invoke name=get><parameter name='count'>1</parameter></invoke>",
+        "<|python_start|>[ get(count = 1,), ]<|python_end|>",
+    ],
+)
+def test_the_usual_slips_in_markup_are_read(text):
+    outcome = streamed(text)
+    assert (outcome.calls, outcome.message.text) == ([("get", {"count": 1})], "")
+    assert "call_recovered" in outcome.kinds
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Put the call between <tool_call> and </tool_call>.",
+        "<tool_call>get",
+        '<tool_call>{"name": "get", "arguments": {"count": 1,}}</tool_call>',
+        '<tool_call>{"name": "get", "arguments": [1]}</tool_call>',
+        '<tool_call>{"name": "get", "count": 1}</tool_call>',
+        '<tool_call>{"name": "get", "arguments": {}} is how it starts.',
+        "<function=get>\n<parameter=text>\na\n<parameter=count>\n1\n</parameter>\n</function>",
+        "<|python_start|>[get(text=open('x').read())]<|python_end|>",
+        "<|python_start|>[get(1)]<|python_end|>",
+        '<tool_call>{"name": "get", "arguments": {"items": ' + "[" * 3000 + "]" * 3000 + "}}",
+        "<|tool_call>call:get{items:" + "[" * 3000,
+        f"Use `{qwen('get', {})}` for it.",
+        f"Like `this:\n{hermes('get', {})}` one.",
+        f"> ```\n> {hermes('get', {})}",
+    ],
+    ids=lambda text: text[:60],
+)
+def test_what_is_doubtful_stays_text(text):
+    assert stays_text(text, seed=2)
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "A stray ` mark.\n",
+        "A stray ` mark.\n\n",
+        "An escaped \\` mark. ",
+        "```a``` is inline.\n",
+        "1. Run:\n   ```sh\n   ls\n   ```\n",
+        "```\r\nls\r\n```\r\n",
+        "````\n```\n````\n",
+    ],
+)
+def test_code_that_has_ended_does_not_hide_a_call(before):
+    outcome = streamed(before + LEAK)
+    assert (outcome.calls, outcome.message.text) == ([CALL], before)
+
+
+@pytest.mark.parametrize(
+    ("key", "written", "value"),
+    [
+        ("text", "007", "007"),
+        ("text", '  {"a": 1} ', '  {"a": 1} '),
+        ("text", "[" * 500 + "]" * 500, "[" * 500 + "]" * 500),
+        ("count", " 2.0 ", 2),
+        ("count", "many", "many"),
+        ("ratio", "2", 2),
+        ("ratio", "NaN", "NaN"),
+        ("flag", "True", True),
+        ("maybe", "None", None),
+        ("items", "['a', True]", ["a", True]),
+        ("unlisted", "3", 3),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_values_are_typed_by_the_schema(key, written, value):
+    assert exactly(streamed(qwen("get", {key: written})).calls) == exactly([("get", {key: value})])
+
+
+def test_a_schema_in_openapi_style_types_values_too():
+    properties = {"a": {"type": "STRING"}, "b": {"type": "STRING", "nullable": True}}
+    tool = tailrace.Tool("f", "", {"type": "OBJECT", "properties": properties})
+    outcome = piped(events_of(qwen("f", {"a": "12", "b": "null"})), tools=[tool])
+    assert outcome.calls == [("f", {"a": "12", "b": None})]
+
+
+def test_a_python_call_may_have_a_keyword_for_a_name():
+    outcome = streamed("<|python_start|>[get(from='a, b)')]<|python_end|>")
+    assert outcome.calls == [("get", {"from": "a, b)"})]
+
+
+def test_an_undeclared_call_in_a_section_stays_text_beside_the_declared_one():
+    outcome = streamed(MARKUPS["minimax"]([("other", {}), CALL]))
+    assert outcome.calls == [CALL]
+    assert outcome.message.text.strip() == '<invoke name="other">\n</invoke>'
+
+
+@pytest.mark.parametrize(
+    ("choice", "recovered"),
+    [
+        ("none", False),
+        ("required", True),
+        ({"type": "function", "function": {"name": "get"}}, True),
+        ({"type": "function", "function": {"name": "get_time"}}, False),
+    ],
+)
+def test_only_what_tool_choice_allows_is_recovered(choice, recovered):
+    assert stays_text(LEAK, request={"tool_choice": choice}) != recovered
+
+
+@pytest.mark.parametrize("model", ["gpt-5.1", "o3", "claude-sonnet-4-5", "gemini-2.5-pro"])
+def test_recovery_is_off_for_models_that_do_not_need_it(model):
+    assert stays_text(LEAK, model=model)
+
+
+@pytest.mark.parametrize("name", ["recovery", "call_recovered"])
+def test_recovery_can_be_switched_off(name):
+    assert stays_text(LEAK, disable=[name])
+
+
+@pytest.mark.parametrize(
+    "text", ['{"answer": 1}', "[1, 2]", '{"name": "get", "parameters": {}} ok']
+)
+def test_other_json_from_a_model_with_unmarked_calls_stays_text(text):
+    assert stays_text(text, model="llama-3.1-8b")
+
+
+@each_protocol
+def test_a_call_in_both_markup_and_deltas_is_made_once(protocol):
+    sent = ToolCall("c1", "get", {"record": '{"b": 2, "a": 1}', "count": "1"})
+    leaks = qwen("get", {"count": 1, "record": {"a": 1, "b": 2}}) + LEAK
+    outcome = streamed(leaks, sent, protocol=protocol)
+    assert (outcome.calls, outcome.message.text) == ([("get", sent.arguments), CALL], "")
+
+
+@pytest.mark.parametrize(
+    ("rest", "finish", "calls"),
+    [
+        ((), "stop", [CALL]),
+        (("\n",), "stop", [CALL]),
+        (("Checking.",), "tool_calls", [CALL]),
+        (("No need.",), "stop", []),
+        ((), "length", []),
+        ((ToolCall("c", "get_time"),), "tool_calls", [("get_time", {})]),
+        ((ToolCall("c", "get", raw='{"te', complete=False),), "tool_calls", []),
+        ((hermes("get_time", {}),), "tool_calls", [("get_time", {})]),
+    ],
+)
+def test_a_call_in_reasoning_counts_only_if_the_turn_has_nothing_else(rest, finish, calls):
+    assert streamed(Thinking(f"{LEAK} Yes: {LEAK}"), *rest, finish=finish).calls == calls
+
+
+def test_a_call_in_an_unclosed_think_tag_is_recovered():
+    assert streamed(f"<think>I need it.\n{LEAK}").calls == [CALL]
+
+
+def test_a_turn_that_claims_calls_and_leaks_only_part_of_one_raises():
+    outcome = streamed(LEAK[:40], finish="tool_calls")
+    assert isinstance(outcome.error, tailrace.MalformedStream)
+    assert outcome.message.text == LEAK[:40]
+
+
+@each_protocol
+@pytest.mark.parametrize(
+    "page",
+    [
+        f"<p>{LEAK}</p>",
+        json.dumps({"page": LEAK}),
+        json.dumps(LEAK).replace("<", "\\u003c"),
+        html.escape(LEAK),
+        LEAK.replace("\n", "\r\n  "),
+    ],
+)
+async def test_markup_from_a_fetched_page_is_never_a_call(serve, protocol, page):
+    fetch = ToolCall("c1", "files.read")
+    history = ["Summarise it.", Message.assistant(fetch), Message.tool(fetch, page)]
+    async with serve(f"It says: {LEAK}\n{hermes('get', {})}").model(protocol=protocol) as model:
+        reply = await model.complete(history, tools=TOOLS)
+    assert reply.text == f"It says: {LEAK}\n"
+    assert [(call.name, call.arguments) for call in reply.tool_calls] == [("get", {})]
+
+
+async def test_an_attached_file_is_quotable_and_the_system_prompt_is_not(serve):
+    attached = Message.user("Read it.", File.from_bytes(LEAK.encode(), "text/plain"))
+    async with serve(LEAK).model() as model:
+        assert not (await model.complete([attached], tools=TOOLS)).tool_calls
+        assert (await model.complete("Go.", system=f"Call it so: {LEAK}", tools=TOOLS)).tool_calls
+
+
+async def test_a_reply_that_comes_whole_is_recovered_too(serve):
+    async with serve(Raw.json(Answer(LEAK).body("chat"))).model() as model:
+        (call,) = (await model.complete("Go.", tools=TOOLS)).tool_calls
+    assert (call.name, call.arguments) == CALL
+
+
+def test_held_text_keeps_its_place_among_the_blocks():
+    content = ("<", Thinking("hm"), "a [", ToolCall("c", "get"), "b")
+    assert piped(events_of(*content), tools=TOOLS).message == piped(events_of(*content)).message
+
+
+def test_a_fence_stays_open_from_one_block_to_the_next():
+    assert piped(events_of("```", Thinking("hm"), LEAK), tools=TOOLS).calls == []
+
+
+def test_held_text_is_delivered_before_an_error():
+    outcome = piped(events_of("See " + LEAK[:30])[:-2], tools=TOOLS)
+    assert isinstance(outcome.error, tailrace.TruncatedStream)
+    assert outcome.message.text == "See " + LEAK[:30]
+
+
+@pytest.mark.parametrize("markup", MARKUPS)
+@pytest.mark.parametrize("name", ["get", "other"])
+def test_text_after_a_long_call_is_not_kept_waiting(markup, name):
+    *events, end, done = events_of(MARKUPS[markup]([(name, {"text": "word " * 600})]) + "\nDone.")
+    outcome = piped([*events, ev.Metadata(id="later"), end, done], tools=TOOLS)
+    before = outcome.events[: outcome.events.index(ev.Metadata(id="later"))]
+    assert "".join(e.text for e in before if isinstance(e, ev.TextDelta)).endswith("\nDone.")
+
+
+def test_recovered_calls_count_towards_the_limit_on_blocks():
+    outcome = streamed(LEAK * 5, limits=tailrace.Limits(blocks=3))
+    assert isinstance(outcome.error, tailrace.LimitExceeded)
