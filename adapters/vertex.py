@@ -93,7 +93,7 @@ class VertexEndpoint(Endpoint):
 
             dated = re.sub(r"-(?=\d{8}$)", "@", name)
             path = f"publishers/anthropic/models/{segment(dated)}:streamRawPredict"
-            headers["anthropic-version"] = version = api_version(body, profile)
+            version = api_version(body, profile)
             version = "vertex-2023-10-16" if version == FIRST_VERSION else version
             body = {"anthropic_version": version, **without(body, "model")}
         elif publisher == "mistralai":
@@ -102,4 +102,4 @@ class VertexEndpoint(Endpoint):
         else:
             path = "endpoints/openapi/chat/completions"
         url = f"{self._root}/projects/{segment(project)}/locations/{self._location}/{path}"
-        return Addressed(url, headers, body, (token.value,))
+        return Addressed(url, headers, body, (token.value.strip(),))

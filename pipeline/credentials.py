@@ -39,7 +39,7 @@ class CredentialSource(ABC):
 
     def key(self) -> Hashable:
         """Sources with equal keys share one cached token. Called for every attempt."""
-        return self
+        return self.mint  # Equal for this object alone, and hashable even if the object is not.
 
     def fingerprint(self) -> Hashable:
         """Changes when the credential is replaced. Called for every attempt, so keep it cheap."""

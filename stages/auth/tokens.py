@@ -9,7 +9,8 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from contextvars import copy_context
-from inspect import isawaitable
+from functools import partial
+from inspect import isawaitable, isroutine
 from typing import Any
 
 from tailrace.pipeline.credentials import CredentialSource, Token
@@ -32,15 +33,24 @@ class _Mint:
         self.abandoned = False
 
 
+class Poll:
+    """Shared by the turns that wait for one thing: one of them tries, and its success wakes all."""
+
+    def __init__(self) -> None:
+        self.at = 0.0
+        self.successes = 0
+        self.waiters = 0
+
+
 class TokenCache:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._cached: tuple[Token, Hashable, float] | None = None
         self._mint: _Mint | None = None
-        # How the turns that wait for a login share one poll.
-        self.polled_at = 0.0
-        self.recoveries = 0
-        self.waiters = 0
+        #: For turns that can get no token.
+        self.minting = Poll()
+        #: For turns whose fresh token was refused, by who refused it.
+        self.refusals: dict[Hashable, Poll] = {}
 
     def valid_token(self, fingerprint: Hashable) -> Token | None:
         cached = self._cached
@@ -65,11 +75,11 @@ class TokenCache:
             if isinstance(outcome, Error):
                 raise copy.copy(outcome) from outcome.__cause__
             if outcome is not None:
-                await self._await_token(mint, outcome)
+                await self._await_token(mint, outcome, host)
             elif mint.abandoned:
                 mint = self._join(source, fingerprint)
             elif time.monotonic() - mint.started > _MINT_TIMEOUT:
-                self._settle(mint, ProviderError("getting a token timed out", transient=True))
+                self._settle(mint, _timed_out())
             else:
                 await host.sleep(pause := min(pause * 1.5, 0.05))
 
@@ -81,8 +91,8 @@ class TokenCache:
             mint.outcome = self.valid_token(fingerprint)  # Another thread may just have finished.
             if mint.outcome is None:
                 self._mint = mint
-                work = (self._run, mint, source)
-                threading.Thread(target=copy_context().run, args=work, daemon=True).start()
+                work = partial(copy_context().run, self._run, mint, source)
+                threading.Thread(target=work, name="tailrace-mint", daemon=True).start()
             return mint
 
     def _run(self, mint: _Mint, source: CredentialSource) -> None:
@@ -91,19 +101,22 @@ class TokenCache:
         except Exception as error:
             self._settle(mint, _typed(error))
         else:
-            if isinstance(outcome, Token):
-                self._settle(mint, outcome)
-            else:
+            if isawaitable(outcome):
                 mint.outcome = outcome
+            else:
+                self._settle(mint, _checked(outcome))
 
-    async def _await_token(self, mint: _Mint, pending: Awaitable[Token]) -> None:
+    async def _await_token(self, mint: _Mint, pending: Awaitable[Token], host: Host) -> None:
+        outcome: Token | Error = _timed_out()
         try:
-            self._settle(mint, await pending)
+            with host.limit(_MINT_TIMEOUT):
+                outcome = _checked(await pending)
         except Exception as error:
-            self._settle(mint, _typed(error))
+            outcome = _typed(error)
         except BaseException:
             mint.abandoned = True  # This turn was cancelled; another will start again.
             raise
+        self._settle(mint, outcome)
 
     def _settle(self, mint: _Mint, outcome: Token | Error) -> None:
         with self._lock:
@@ -111,20 +124,35 @@ class TokenCache:
             if self._mint is mint:
                 self._mint = None
                 if isinstance(outcome, Token):
-                    expiry = outcome.expires_at
-                    until = (
-                        time.time() + _UNKNOWN_LIFETIME
-                        if expiry is None
-                        else expiry - _EXPIRY_MARGIN
-                    )
-                    self._cached = outcome, mint.fingerprint, until
+                    self._cached = outcome, mint.fingerprint, _good_until(outcome)
+                    self.minting.successes += 1
+
+
+def _checked(given: object) -> Token | Error:
+    if not (isinstance(given, Token) and isinstance(given.value, str) and given.value.strip()):
+        return AuthError("the credential source returned something that is not a token")
+    if not isinstance(given.expires_at, int | float | None):
+        return AuthError("the token's expiry must be a Unix time")
+    return given
+
+
+def _good_until(token: Token) -> float:
+    if token.expires_at is None:
+        return time.time() + _UNKNOWN_LIFETIME
+    return token.expires_at - _EXPIRY_MARGIN
+
+
+def _timed_out() -> Error:
+    return ProviderError(f"no token came in {_MINT_TIMEOUT} s", transient=True)
 
 
 def _typed(error: Exception) -> Error:
     if isinstance(error, Error):
         return error
     # Only the type is named, since a token library's message may hold a secret.
-    typed = AuthError(f"the credential source raised {type(error).__name__}")
+    said = f"the credential source raised {type(error).__name__}"
+    passing = isinstance(error, ConnectionError | TimeoutError)
+    typed = ProviderError(said, transient=True) if passing else AuthError(said)
     typed.__cause__ = error
     return typed
 
@@ -163,7 +191,9 @@ class TokenCallback(CredentialSource):
         return self._attended
 
     def key(self) -> Hashable:
-        return self._function if isinstance(self._function, Hashable) else self
+        # Methods compare by the identity of their object, whatever that says of equality.
+        function: Any = self._function
+        return function if isroutine(function) else function.__call__
 
     def mint(self) -> Token | Awaitable[Token]:
         given = self._function()
@@ -177,10 +207,7 @@ async def _awaited(pending: Awaitable[Any]) -> Token:
 def _as_token(given: Any) -> Token:
     if isinstance(given, Token):
         return given
-    value = getattr(given, "token", given)
-    if not isinstance(value, str) or not value:
-        raise AuthError(f"the token callback returned {type(given).__name__}, not a token")
-    return Token(value, getattr(given, "expires_on", None))
+    return Token(getattr(given, "token", given), getattr(given, "expires_on", None))
 
 
 def as_source(credentials: CredentialSource | TokenFunction) -> CredentialSource:
