@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
-from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from tailrace.adapters.catalogue import OPENAI_MODELS
 from tailrace.pipeline.credentials import CredentialSource, Token
@@ -62,6 +62,7 @@ PROVIDERS = {
 }
 _PATHS = {"chat": "/chat/completions", "responses": "/responses", "anthropic": "/v1/messages"}
 _KEY_HEADERS = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}
+_URL_SAFE = "/%:@+,;=!$&'()*?"
 # What follows the colon in a local server's names, such as mistral:7b.
 _LOCAL_TAG = r"latest|instruct|text|v?[\d.x]+[bm]?(-.*)?"
 
@@ -88,10 +89,10 @@ def split_name(name: str, has_base_url: bool) -> tuple[str, str]:
 def parse_base_url(url: str) -> SplitResult:
     try:
         parts = urlsplit(url.strip())
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return parts._replace(
-                path=quote(parts.path.rstrip("/"), "/%:@+,;=!$&'()*"), fragment=""
-            )
+        is_host = re.fullmatch(r"[\w.:%-]+", parts.hostname or "") and parts.port != 0
+        if parts.scheme in ("http", "https") and is_host:
+            path, query = quote(parts.path.rstrip("/"), _URL_SAFE), quote(parts.query, _URL_SAFE)
+            return parts._replace(path=path, query=query, fragment="")
     except ValueError:
         pass
     # The URL is not shown, since it may hold a password.
@@ -146,6 +147,10 @@ class Endpoint:
             raise InvalidRequest(f"{model!r} needs a base_url, or one of the prefixes {prefixes}")
         self._base = parse_base_url(url)
         self.host = self.profile_host = host_of(self._base)
+        self._url_secrets = (
+            unquote(self._base.password or ""),
+            *secrets_in(dict(parse_qsl(self._base.query))),
+        )
         self._variables: tuple[str, ...] = ()
         self._needs_key = False
         if known and home:
@@ -179,7 +184,7 @@ class Endpoint:
         url = (
             f"{self._base.scheme}://{self.host}{self._base.path}{path}{'?' if query else ''}{query}"
         )
-        return Addressed(url, headers, body, (secret.strip(),))
+        return Addressed(url, headers, body, (secret.strip(), *self._url_secrets))
 
     def _key_headers(self) -> tuple[dict[str, str], str]:
         variable = next((name for name in self._variables if os.environ.get(name, "").strip()), "")

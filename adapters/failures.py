@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from datetime import UTC
 from typing import Any
 
 from tailrace.pipeline.errors import AuthError, Fault, ProviderError
@@ -35,8 +36,14 @@ _STALE_SIGNATURE = (
     r"|item with id .?rs_\w+.? not found"
 )
 _THINKING_REQUIRED = r"expected .?thinking.? or .?redacted_thinking"
-_BAD_KEY = r"api_key_invalid|authentication_error|invalid_api_key|unauthenticated"
-_TRANSIENT = r"overloaded|api_error|server_error|unavailable|network_error|\"internal\"|timeout"
+_BAD_KEY = (
+    r'"(code|type|status|reason)":'
+    r'"(api_key_invalid|authentication_error|invalid_api_key|unauthenticated)"'
+)
+_TRANSIENT_CODE = r'overloaded|api_error|server_error|unavailable|network_error|"internal"|timeout'
+_TRANSIENT_TEXT = r"overloaded|internal server error|(service|temporarily) unavailable"
+#: Where validators quote the request. A prompt's words must not decide what kind of error it is.
+_ECHOES = ("input", "body")
 
 
 def http_error(
@@ -63,16 +70,16 @@ def provider_error(
     headers = headers or {}
     detail = _innermost(body)
     codes = [detail.get(key) for key in ("code", "type", "status", "status_code")]
-    said = status or next((c for c in codes if type(c) is int and 400 <= c < 600), None)
-    text = dumps(body)[:_SEARCHED_CHARS].decode(errors="replace").lower()
+    said = status or next((int(c) for c in map(str, codes) if re.fullmatch(r"[45]\d\d", c)), None)
+    text, named = _searchable(body), _searchable(codes)
     retry_after = _retry_after(headers, text)
-    fault = _fault(text, said, retry_after)
+    fault = _fault(text, named, said, retry_after)
     if said is None:
         transient = fault == "rate_limit" or bool(
-            re.search(_TRANSIENT, dumps(codes).decode().lower()) or "overloaded" in text
+            re.search(_TRANSIENT_CODE, named) or re.search(_TRANSIENT_TEXT, text)
         )
     else:
-        transient = said in (408, 429) or said >= 500
+        transient = said in (402, 408, 429) or said >= 500  # A 402 with no delay is a quota.
     transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), transient)
     rejected = said == 401 or (said in (None, 400) and re.search(_BAD_KEY, text))
     return (AuthError if rejected else ProviderError)(
@@ -89,10 +96,20 @@ def provider_error(
 def _without(body: Any, secret: str) -> Any:
     """Providers echo rejected keys. Keys as short as "none" or "x" stand in for having none."""
     if isinstance(body, dict):
-        return {key: _without(value, secret) for key, value in body.items()}
+        return {_without(key, secret): _without(value, secret) for key, value in body.items()}
     if isinstance(body, list):
         return [_without(value, secret) for value in body]
     return body.replace(secret, "[key]") if isinstance(body, str) and len(secret) > 5 else body
+
+
+def _searchable(body: Any) -> str:
+    return dumps(_without_echoes(body))[:_SEARCHED_CHARS].decode(errors="replace").lower()
+
+
+def _without_echoes(body: Any) -> Any:
+    if isinstance(body, dict):
+        return {key: _without_echoes(value) for key, value in body.items() if key not in _ECHOES}
+    return list(map(_without_echoes, body)) if isinstance(body, list) else body
 
 
 def _innermost(body: Any) -> dict[str, Any]:
@@ -119,10 +136,10 @@ def _message(detail: dict[str, Any]) -> str:
     return message[:_MESSAGE_CHARS]
 
 
-def _fault(text: str, status: int | None, retry_after: float | None) -> Fault:
+def _fault(text: str, codes: str, status: int | None, retry_after: float | None) -> Fault:
     if re.search(_QUOTA, text) or (status == 402 and retry_after is None):
         return "quota"
-    if status in (429, 402) or (status is None and re.search(_RATE_LIMIT, text)):
+    if status in (429, 402) or re.search(_RATE_LIMIT, codes if status else text):
         return "rate_limit"
     if re.search(_OVERFLOW, text):
         return "context_overflow"
@@ -143,6 +160,7 @@ def _retry_after(headers: Mapping[str, str], text: str) -> float | None:
         from email.utils import parsedate_to_datetime
 
         with suppress(ValueError, OverflowError):
-            return max(parsedate_to_datetime(stated).timestamp() - time.time(), 0)
+            date = parsedate_to_datetime(stated)  # One of HTTP's three forms names no zone.
+            return max(date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time(), 0)
     delay = re.search(rf'"retrydelay":"({number})s"', text)
     return float(delay[1]) if delay else None

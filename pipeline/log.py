@@ -1,6 +1,7 @@
 """Structured log lines on the stdlib logger `tailrace`. Nothing is configured globally."""
 
 import logging
+import re
 from functools import cache
 from typing import Any
 
@@ -20,6 +21,10 @@ def _structured() -> Any:
     render = structlog.processors.LogfmtRenderer(key_order=["event"], bool_as_flag=False)
 
     def to_stdlib(_: Any, method: str, fields: Any) -> Any:
-        return (render(logger, method, dict(fields)),), {"extra": {"tailrace": fields}}
+        # A model's name is its caller's text, and must not reach a terminal as an escape.
+        line = re.sub(
+            r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", "?", render(logger, method, dict(fields))
+        )
+        return (line,), {"extra": {"tailrace": fields}}
 
     return structlog.stdlib.BoundLogger(logger, [to_stdlib], {})

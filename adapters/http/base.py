@@ -1,11 +1,17 @@
 """What the rest of Tailrace needs from an HTTP library."""
 
-import ssl
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from tailrace.pipeline.errors import ConnectionFailed, Error, LimitExceeded, TruncatedStream
+from tailrace.pipeline.errors import (
+    ConnectionFailed,
+    Error,
+    InvalidRequest,
+    LimitExceeded,
+    TruncatedStream,
+)
 from tailrace.pipeline.watch import Watch
 
 #: How long the end of a body may lag its last event before the connection is given up.
@@ -30,10 +36,6 @@ class Response(ABC):
     #: The next decompressed bytes, empty at the end. Raises once the watch's time is up.
     read: Callable[[], Awaitable[bytes]]
 
-    def salvage(self) -> bytes:
-        """What had arrived, unread, when `read` raised."""
-        return b""
-
     def explain(self, cause: Exception) -> Error:
         """What it means that `read` raised this."""
         if isinstance(cause, Error):
@@ -49,11 +51,9 @@ class Response(ABC):
     async def read_error(self, limit: int) -> bytes:
         """As much of an error's body as can be had."""
         body = bytearray()
-        try:
+        with suppress(Exception):
             while len(body) <= limit and (chunk := await self.read()):
                 body += chunk
-        except Exception:
-            body += self.salvage()
         if len(body) > limit:
             raise LimitExceeded(
                 f"the body of an HTTP {self.status} is over {limit} bytes (Limits.error_bytes)"
@@ -70,20 +70,27 @@ class Sender(ABC):
     async def aclose(self) -> None: ...
 
 
+@contextmanager
+def unusable_environment() -> Iterator[None]:
+    """Around httpx's reading of the environment. A proxy's URL may hold a password."""
+    try:
+        yield
+    except OSError as error:
+        said = f"SSL_CERT_FILE or SSL_CERT_DIR cannot be used: {error.strerror}"
+        raise InvalidRequest(said) from None
+    except (ValueError, ImportError):
+        said = "a proxy variable cannot be used: give an http(s) URL, or install httpx[socks]"
+        raise InvalidRequest(said) from None
+
+
 def connection_failed(url: str, cause: BaseException, hung_up: bool) -> ConnectionFailed:
     """Names the cause by type, since a library's own message may quote headers."""
-    root: BaseException = cause
-    for _ in range(8):
-        if isinstance(root, ssl.SSLCertVerificationError) or not (
-            root.__cause__ or root.__context__
-        ):
-            break
-        root = root.__cause__ or root.__context__ or root
-    untrusted = isinstance(root, ssl.SSLCertVerificationError)
-    reason = (
-        getattr(root, "verify_message", None)
-        or type(root if isinstance(root, OSError) else cause).__name__
-    )
+    chain = [cause]
+    while len(chain) < 8 and (inner := chain[-1].__cause__ or chain[-1].__context__):
+        chain.append(inner)
+    untrusted = next((link.verify_message for link in chain if hasattr(link, "verify_message")), "")
+    named = chain[-1] if isinstance(chain[-1], OSError) else cause
+    reason = f"bad certificate: {untrusted}" if untrusted else type(named).__name__
     host = url.split("/")[2].rpartition("@")[2]
     error = ConnectionFailed(f"no response from {host} ({reason})", transient=not untrusted)
     error.hung_up = hung_up

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 from urllib.request import getproxies
 
-from tailrace.adapters.http.base import Outgoing, Response, Sender
+from tailrace.adapters.http.base import Outgoing, Response, Sender, unusable_environment
 from tailrace.adapters.http.over_httpx import HttpxSender, library_of, on_asyncio
 from tailrace.pipeline.watch import Watch
 
@@ -38,7 +38,9 @@ class DefaultSender(Sender):
         if key not in self._senders:
             kind = library.Client if self._blocking else library.AsyncClient
             limits = library.Limits(max_connections=None, max_keepalive_connections=100)
-            self._add(key, HttpxSender(kind(limits=limits), owned=True, blocking=self._blocking))
+            with unusable_environment():
+                client = kind(limits=limits)
+            self._add(key, HttpxSender(client, owned=True, blocking=self._blocking))
         sender = self._senders[key]
         assert isinstance(sender, HttpxSender)
         return sender
@@ -47,7 +49,9 @@ class DefaultSender(Sender):
         return asyncio.get_running_loop() if not self._blocking and on_asyncio() else None
 
     def _add(self, key: tuple[Any, Any], sender: Sender) -> None:
-        for old in [old for old in self._senders if old[0] is not None and old[0].is_closed()]:
+        for old in [
+            old for old in list(self._senders) if old[0] is not None and old[0].is_closed()
+        ]:
             self._senders.pop(old, None)
         self._senders.setdefault(key, sender)
 
@@ -69,5 +73,5 @@ class DefaultSender(Sender):
 
     async def aclose(self) -> None:
         loop = self._loop()
-        for key in [key for key in self._senders if key[0] is loop]:
+        for key in [key for key in list(self._senders) if key[0] is loop]:
             await self._senders.pop(key).aclose()
