@@ -9,6 +9,7 @@ from typing import Any
 from tailrace.adapters.rules import Rule
 
 _LOW_TO_HIGH = ("low", "medium", "high")
+_LOW_TO_XHIGH = (*_LOW_TO_HIGH, "xhigh")
 _ALL = ("off", "minimal", *_LOW_TO_HIGH, "xhigh", "max")
 
 OPENAI_MODELS = r"(^|[/.])(gpt-\d|chatgpt|o\d(-|$)|codex-|computer-use)"
@@ -99,7 +100,8 @@ _ANTHROPIC = [
         default_max_tokens=32_000,
         **_CLAUDE_CALLS,
     ),
-    _claude(rf"fable-5{_VERSION_END}", forced_tools="always"),
+    _claude(rf"(fable|mythos)-5{_VERSION_END}", forced_tools="always"),
+    _claude("mythos-preview", thinking_levels=(*_LOW_TO_HIGH, "max")),
     _claude(r"sonnet-5[-.]5", thinking_levels=("off", *_ADAPTIVE), thinking_off="between_tools"),
     _claude(
         rf"((opus|sonnet)-5{_VERSION_END}|haiku-5[-.]5)",
@@ -118,7 +120,7 @@ _ANTHROPIC = [
         forced_tools="always",
     ),
     _claude(
-        rf"([23]|instant|[a-z]+-4([-.][0-5](\D|$)|{_VERSION_END}))",
+        rf"([23]|instant|4-[a-z]|[a-z]+-4([-.][0-5](\D|$)|{_VERSION_END}))",
         thinking_style="budget",
         thinking_levels=_ALL,
         sampling="without_thinking",
@@ -128,7 +130,11 @@ _ANTHROPIC = [
         structured="tool",
     ),
     _claude(r"[a-z]+-4[-.]5", temperature_with_top_p=False, structured="schema"),
-    _claude(rf"opus-4([-.][01](\D|$)|{_VERSION_END})", max_output_tokens=32_000),
+    _claude(
+        rf"(4-opus|opus-4([-.][01](\D|$)|{_VERSION_END}))",
+        max_output_tokens=32_000,
+        max_thinking_budget=24_000,
+    ),
     _claude(r"opus-4[-.]1(\D|$)", temperature_with_top_p=False),
     _claude(r"(2|instant|3(?![-.]7))", thinking_style="none", default_max_tokens=4096),
     _claude(r"3[-.]5", default_max_tokens=8192),
@@ -146,12 +152,17 @@ _GEMINI = [
     _rule("chat", model="gemini-", thinking_style="effort"),
     _gemini(r"3(\.0)?-flash", thinking_levels=("minimal", *_LOW_TO_HIGH)),
     _gemini(r"3(\.0)?-pro", thinking_levels=("low", "high")),
+    _rule("gemini", model=r"gemini-4-(hydrogen|neon)", thinking_levels=(*_LOW_TO_HIGH, "xhigh")),
+    _rule(
+        "gemini",
+        model=r"gemma-4|gemini-(3\.1-flash.*-image|nano-banana-3)",
+        thinking_levels=("minimal", "high"),
+        off_becomes="minimal",
+    ),
     _rule(model=_OLD_GEMINI, call_signature_placeholder="", needs_reasoning=False),
     _rule("gemini", model=r"gemini-2\.5", thinking_style="budget", thinking_levels=_ALL[1:]),
     _rule("gemini", model=r"gemini-2\.5-flash", thinking_levels=_ALL, max_thinking_budget=24_576),
-    _rule(
-        model=r"gemini-(1|2\.0)|gemini-2\.5-flash.*-(image|tts)|gemma-[23]", thinking_style="none"
-    ),
+    _rule(model=r"gemini-(1|2\.0)|gemini-2\.5-.*-(image|tts)|gemma-[23]", thinking_style="none"),
     _rule("gemini", VERTEX, split_results=False, text_after_results=False),
     _rule("gemini", VERTEX, rf"{_OLD_GEMINI}|gemini-3(\.[0-5])?-", text_after_results=True),
     # Vertex refuses both a budget of 0 and the minimal level.
@@ -169,6 +180,7 @@ _OPENAI_HOSTED: dict[str, Any] = {
     "checks_item_ids": True,
 }
 _REASONS: dict[str, Any] = {"sampling": "without_thinking", "thinks_by_default": True}
+_GPT_6_WITH_OFF = r"gpt-(6-(sol|luna)|6\.1-terra)(?!.*-pro)"
 _OPENAI_RULES = [
     _rule(_OPENAI_FORMS, _OPENAI, **_OPENAI_HOSTED),
     _rule(_OPENAI_FORMS, model=OPENAI_MODELS, **_OPENAI_HOSTED),
@@ -183,12 +195,23 @@ _OPENAI_RULES = [
     _gpt(r"gpt-([5-9]|\d\d(?!-turbo))", **_REASONS),
     _gpt(r"gpt-5(-|$)", thinking_levels=("minimal", *_LOW_TO_HIGH)),
     _gpt(r"gpt-5\.\d", thinking_levels=("off", *_LOW_TO_HIGH)),
-    _gpt(r"gpt-5\.[2-9]", thinking_levels=("off", *_LOW_TO_HIGH, "xhigh")),
-    _gpt(r"gpt-5\.[124](?!.*(codex|pro))", thinks_by_default=False),
-    _gpt(r"gpt-5.*-codex", thinking_levels=_LOW_TO_HIGH),
-    _gpt(r"gpt-5.*-pro", thinking_levels=("high",)),
+    _gpt(r"gpt-5\.[2-9]", thinking_levels=("off", *_LOW_TO_XHIGH)),
+    _gpt(r"gpt-5\.[1-4](?!.*-(codex|pro|chat))", thinks_by_default=False),
+    _gpt(r"gpt-5(\.1)?-codex", thinking_levels=_LOW_TO_HIGH),
+    _gpt(r"gpt-5\.[2-9]-codex", thinking_levels=_LOW_TO_XHIGH),
+    _gpt(r"gpt-5-pro", thinking_levels=("high",)),
+    _gpt(r"gpt-5\.\d-pro", thinking_levels=("medium", "high", "xhigh")),
+    _gpt(r"(gpt-5\.\d-chat|chat-latest|o\d.*-deep-research)", thinking_levels=("medium",)),
+    # Only Responses takes max.
+    _gpt("gpt-6", thinking_levels=_LOW_TO_XHIGH),
+    _gpt(_GPT_6_WITH_OFF, thinking_levels=("off", *_LOW_TO_XHIGH)),
+    _rule("responses", model="gpt-6", thinking_levels=(*_LOW_TO_XHIGH, "max")),
+    _rule("responses", model=_GPT_6_WITH_OFF, thinking_levels=("off", *_LOW_TO_XHIGH, "max")),
     _rule("chat", model=r"^gpt-(5\.[4-9]|[6-9])", thinks_with_tools=False),
-    _gpt(r"(gpt-[34]|chatgpt|gpt-5.*-chat|o1-(mini|preview))", thinking_style="none"),
+    _gpt(
+        r"(gpt-[34]|chatgpt|gpt-5-chat|gpt-audio)", thinking_style="none", thinks_by_default=False
+    ),
+    _gpt(r"(gpt-5-search|o1-(mini|preview))", thinking_style="none"),
     _gpt(r"(gpt-3|gpt-4(-|$))", structured="tool"),
     _gpt(r"o1-(mini|preview)", system_messages="none", structured="prompt"),
     _rule("chat", model="gpt-oss", thinking_style="effort", thinking_levels=_LOW_TO_HIGH),
@@ -200,12 +223,14 @@ _DEEPSEEK: dict[str, Any] = {
     "thinking_levels": ("off", *_LOW_TO_HIGH, "max"),
     "reasoning_filler": "",
     "structured": "json",
+    "forced_tools": "without_thinking",
 }
 _KIMI: dict[str, Any] = {
     "thinking_style": "switch",
     "thinking_levels": ("off", "high"),
     "reasoning_filler": " ",
     "empty_content": False,
+    "forced_tools": "without_thinking",
 }
 _MISTRAL: dict[str, Any] = {
     "call_id_pattern": "[A-Za-z0-9]{9}",
@@ -221,8 +246,8 @@ _HARMONY = (
     "<|end|><|start|>assistant<|channel|>final<|message|>",
 )
 _OPEN_MODELS = [
-    _rule("chat", model=r"^deepseek-(chat|reasoner|v4)", reasoning_filler=""),
-    _rule(model=r"deepseek-(reasoner|v4)", thinks_by_default=True, needs_reasoning=True),
+    _rule("chat", model=r"^deepseek-(chat|reasoner|flash|v4)", reasoning_filler=""),
+    _rule(model=r"deepseek-(reasoner|flash|v4)", thinks_by_default=True, needs_reasoning=True),
     _rule("chat", model=r"^kimi-k", reasoning_filler=" ", empty_content=False),
     _rule(
         model=r"kimi-k(2(\.[5-9]|-thinking)|[3-9])", thinks_by_default=True, needs_reasoning=True
@@ -242,11 +267,31 @@ _OPEN_MODELS = [
 ]
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
+_XAI = r"api\.x\.ai"
+_MOONSHOT = r"api\.moonshot\.(ai|cn)"
+_ZAI = r"api\.z\.ai|open\.bigmodel\.cn"
+# OpenRouter refuses to turn their reasoning off.
+_MUST_REASON = (
+    r"gemini-(2\.5-pro|[3-9]|.*latest)|gpt-(oss|5(-|$)|[6-9]|.*-(codex|pro|latest))|/o\d"
+    r"|claude-(fable|mythos|(opus|sonnet)-(5[-.][5-9]|latest))|-thinking|deepseek-r1|minimax-m"
+    r"|kimi-k(2\.7|[3-9])|glm-(5\.[3-9]|.*latest)|grok-(4|build|latest)|qwen3\.8-(max|2)"
+    r"|sonar-(deep|reasoning|pro-search)|/muse-|/step-[3-9]"
+)
 _HOSTS = [
     _rule("chat", r"api\.deepseek\.com", **_DEEPSEEK),
     _rule("responses", r"api\.deepseek\.com", adjacent_results=True),
     _rule("chat", r"api\.(moonshot\.(ai|cn)|kimi\.com)", **_KIMI),
-    _rule("chat", r"api\.moonshot\.(ai|cn)", r"k2-thinking", thinking_levels=("high",)),
+    _rule("chat", r"api\.deepseek\.com", "reasoner", thinking_levels=(*_LOW_TO_HIGH, "max")),
+    _rule("chat", _MOONSHOT, r"k2-thinking|k2\.7|moonshot-v1", thinking_style="none"),
+    _rule(
+        "chat",
+        _MOONSHOT,
+        r"kimi-k[3-9]",
+        thinking_style="effort",
+        thinking_levels=("low", "high", "max"),
+        sampling="never",
+        forced_tools="always",
+    ),
     _rule(
         "chat",
         r"(api|codestral)\.mistral\.ai",
@@ -266,13 +311,13 @@ _HOSTS = [
     ),
     _rule(
         "chat",
-        r"api\.z\.ai|open\.bigmodel\.cn",
+        _ZAI,
         thinking_style="switch",
         thinking_levels=("off", "high"),
         thinking_keeps_history=True,
         structured="json",
     ),
-    _rule("chat", r"api\.z\.ai|open\.bigmodel\.cn", r"glm-5\.[3-9]", thinking_levels=("high",)),
+    _rule("chat", _ZAI, r"glm-5\.[3-9]", thinking_levels=("low", "high", "max")),
     _rule(
         "chat",
         r"dashscope[\w-]*\.aliyuncs\.com",
@@ -291,6 +336,10 @@ _HOSTS = [
         "^(?!.*gpt-oss)",
         thinking_style="none",
     ),
+    _rule("chat", _XAI, r"grok-4\.[3-7](-|$)", thinking_style="effort"),
+    _rule("chat", _XAI, r"grok-4\.[5-7](-|$)", thinking_levels=_LOW_TO_HIGH),
+    _rule("chat", _XAI, "grok-3-mini", thinking_style="effort", thinking_levels=("low", "high")),
+    _rule("chat", VERTEX, "^mistralai/", refused_fields=(*_REASONING_FIELDS, "stream_options")),
     _rule("chat", r"api\.perplexity\.ai", alternating_roles=True, system_messages="leading"),
     _rule("chat", r"ollama\.com", "^(?!.*gpt-oss)", thinking_style="effort"),
     _rule(
@@ -302,13 +351,7 @@ _HOSTS = [
         max_tokens_field="max_tokens",
         developer_role=True,
     ),
-    # These refuse to have their reasoning turned off.
-    _rule(
-        "chat",
-        r"openrouter\.ai",
-        r"gemini-(2\.5-pro|[3-9])|gpt-oss|/o\d|gpt-5(-|$)",
-        thinking_levels=_ALL[1:-1],
-    ),
+    _rule("chat", r"openrouter\.ai", _MUST_REASON, thinking_levels=_LOW_TO_XHIGH),
     _rule("chat", r"openrouter\.ai", "claude-", **_CLAUDE_CALLS),
 ]
 

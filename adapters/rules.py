@@ -4,17 +4,18 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
+from tailrace.adapters.protocols import PROTOCOLS
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import Value
 from tailrace.pipeline.profile import Profile
 
-#: Settings for every request, the path of a profile file, or rules.
-ProfileSource = Mapping[str, Any] | str | os.PathLike[str] | Iterable["Rule"]
 _SELECTORS = ("host", "model", "protocol")
+_COUNTS = ("max_thinking_budget", "max_output_tokens", "default_max_tokens")
+_NEVER_EMPTY = ("thinking_levels", "max_tokens_field", "call_id_pattern")
 
 
 class Rule(Value, frozen=True):
@@ -37,6 +38,12 @@ class Rule(Value, frozen=True):
         )
 
 
+#: A mapping is like a table of a profile file. A `Profile` sets every field.
+_Entry = Rule | Profile | Mapping[str, Any]
+#: The path of a profile file, or one or more entries.
+ProfileSource = str | os.PathLike[str] | _Entry | Iterable[_Entry]
+
+
 def resolve(
     rules: Iterable[Rule], protocol: str, host: str, model: str, base: Profile | None = None
 ) -> Profile:
@@ -53,47 +60,91 @@ def read_rules(source: ProfileSource | None) -> list[Rule]:
         return []
     if isinstance(source, str | os.PathLike):
         return _read_file(Path(source))
-    rules = [Rule(source)] if isinstance(source, Mapping) else list(source)
-    return [_checked(rule, "profile") for rule in rules]
+    is_one = isinstance(source, Mapping) or not isinstance(source, Iterable)
+    entries: Any = [source] if is_one else source
+    return [_checked(entry, "profile") for entry in entries]
 
 
 def _read_file(path: Path) -> list[Rule]:
     try:
-        document = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InvalidRequest(f"{path}: {getattr(error, 'strerror', error)}") from None
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InvalidRequest(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise InvalidRequest(f"{path}: not UTF-8 text (at byte {error.start})") from None
+    try:
+        document = msgspec.toml.decode(text)
+    except msgspec.DecodeError as error:
+        raise InvalidRequest(f"{path}: {_key_at(str(error), text)}not TOML: {error}") from None
     tables = document.pop("profile", [])
-    tables = [tables] if isinstance(tables, dict) else tables
-    if document or not isinstance(tables, list) or not all(isinstance(t, dict) for t in tables):
-        key = next(iter(document), "profile")
-        raise InvalidRequest(f"{path}: {key!r} must be inside a [[profile]] table")
-    rules = []
-    for number, table in enumerate(tables, 1):
-        selectors = {key: table.pop(key) for key in _SELECTORS if key in table}
-        rules.append(_checked(Rule(table, **selectors), f"{path}: profile {number}"))
-    return rules
+    if document:
+        key = next(iter(document))
+        raise InvalidRequest(f"{path}: unexpected {key!r}; settings go under a [[profile]] line")
+    tables = tables if isinstance(tables, list) else [tables]
+    return [_checked(table, f"{path}: profile {n}") for n, table in enumerate(tables, 1)]
 
 
-def _checked(rule: Rule, where: str) -> Rule:
-    patterns = {key: getattr(rule, key) for key in _SELECTORS}
-    for key, value in rule.settings.items():
-        if key not in Profile.__struct_fields__:
-            from difflib import get_close_matches
+def _key_at(complaint: str, text: str) -> str:
+    """The key on the line that the TOML parser stopped at, as the start of a message."""
+    number = re.search(r"at line (\d+)", complaint)
+    line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+    key = re.match(r"\s*(\w+)\s*[=:]", line)
+    return f"{key[1]}: " if key else ""
 
-            guesses = get_close_matches(key, [*Profile.__struct_fields__, *_SELECTORS], 1)
-            hint = f"; did you mean {guesses[0]!r}?" if guesses else ""
-            raise InvalidRequest(f"{where}: unknown key {key!r}{hint}")
-        try:
-            profile = msgspec.convert({key: value}, Profile)
-        except msgspec.ValidationError as error:
-            raise InvalidRequest(f"{where}: {key}: {str(error).partition(' - at')[0]}") from None
-        if not profile.thinking_levels or not all(map(all, profile.think_tags)):
-            raise InvalidRequest(f"{where}: {key}: must not be empty")
-        if key == "call_id_pattern":
-            patterns[key] = value
-    for key, pattern in patterns.items():
-        try:
-            re.compile(pattern)
-        except (re.error, TypeError) as error:
-            raise InvalidRequest(f"{where}: {key}: not a regular expression: {error}") from None
-    return rule
+
+def _checked(entry: object, where: str) -> Rule:
+    if isinstance(entry, Profile):
+        entry = msgspec.structs.asdict(entry)
+    if isinstance(entry, Mapping):
+        settings = {key: value for key, value in entry.items() if key not in _SELECTORS}
+        entry = Rule(settings, **{key: entry[key] for key in _SELECTORS if key in entry})
+    if not isinstance(entry, Rule):
+        raise InvalidRequest(f"{where}: expected a table of settings, not {type(entry).__name__}")
+    faults = [(key, _selector_fault(key, getattr(entry, key))) for key in _SELECTORS]
+    faults += [(key, _setting_fault(key, value)) for key, value in entry.settings.items()]
+    for key, fault in faults:
+        if fault:
+            raise InvalidRequest(f"{where}: {key}: {fault}")
+    return entry
+
+
+def _selector_fault(key: str, pattern: Any) -> str:
+    """A selector that could never match would switch its rule off without a word."""
+    if fault := _pattern_fault(pattern):
+        return fault
+    if key == "host" and "/" in pattern:
+        return "give the host alone, such as localhost:8080, not a URL"
+    if key == "protocol" and pattern and not any(re.fullmatch(pattern, p) for p in PROTOCOLS):
+        return f"must be one of {', '.join(PROTOCOLS)}"
+    return ""
+
+
+def _setting_fault(key: str, value: Any) -> str:
+    if key not in Profile.__struct_fields__:
+        from difflib import get_close_matches
+
+        guesses = get_close_matches(str(key).lower(), [*Profile.__struct_fields__, *_SELECTORS], 1)
+        return f"unknown key; did you mean {guesses[0]!r}?" if guesses else "unknown key"
+    try:
+        profile = msgspec.convert({key: value}, Profile)
+    except msgspec.ValidationError as error:
+        choices = get_args(Profile.__annotations__[key])
+        listed = choices and all(isinstance(choice, str) for choice in choices)
+        return (
+            f"must be one of {', '.join(choices)}" if listed else str(error).partition(" - at")[0]
+        )
+    if (key in _NEVER_EMPTY and not value) or not all(map(all, profile.think_tags)):
+        return "must not be empty"
+    if key in _COUNTS and value is not None and value < 1:
+        return "must be 1 or more"
+    return _pattern_fault(value) if key == "call_id_pattern" else ""
+
+
+def _pattern_fault(pattern: Any) -> str:
+    if not isinstance(pattern, str):
+        return f"expected a string, not {type(pattern).__name__}"
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        return f"not a regular expression: {error}"
+    return ""

@@ -47,14 +47,17 @@ def _forces_tool(request: Request) -> bool:
 def _level(request: Request, turn: Turn) -> ThinkingLevel | None:
     profile, asked = turn.profile, request.thinking
     tools_bar_it = bool(request.tools) and not profile.thinks_with_tools
-    if asked is None and not (tools_bar_it and profile.thinks_by_default):
+    force_bars_it = _forces_tool(request) and profile.forced_tools == "without_thinking"
+    can_stop = "off" in profile.thinking_levels
+    if asked is None and not (
+        profile.thinks_by_default and can_stop and (tools_bar_it or force_bars_it)
+    ):
         return None
     level: ThinkingLevel | None
     if profile.thinking_style == "none":
-        level, why = "off", "the model has no thinking control"
-    elif tools_bar_it or (_forces_tool(request) and profile.forced_tools == "without_thinking"):
-        level = "off" if "off" in profile.thinking_levels else None
-        why = "the model cannot think with these tool settings"
+        level, why = None if profile.thinks_by_default else "off", "the model has no control for it"
+    elif tools_bar_it or (force_bars_it and can_stop):
+        level, why = "off" if can_stop else None, "the model cannot think with these tool settings"
     else:
         level, why = _nearest(asked or "off", profile), "the model does not take it"
     said = f"thinking {asked or 'by default'} became {level or 'the default'}: {why}"
@@ -67,7 +70,7 @@ def _nearest(level: ThinkingLevel, profile: Profile) -> ThinkingLevel:
         return level
     levels = sorted(profile.thinking_levels, key=_rank)
     if _rank(level) > _rank("high"):
-        return "high" if "high" in levels else levels[-1]
+        return next((taken for taken in reversed(levels) if _rank(taken) < _rank(level)), levels[0])
     wanted = _rank(profile.off_becomes if level == "off" else level)
     return next((taken for taken in levels if _rank(taken) >= wanted), levels[-1])
 

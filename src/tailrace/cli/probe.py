@@ -10,6 +10,7 @@ import msgspec
 
 from tailrace.cli import terminal
 from tailrace.cli.options import model_options
+from tailrace.pipeline.errors import InvalidRequest
 from tailrace.probing import Finding, Probe
 
 
@@ -27,27 +28,29 @@ def probe(model: str, output: Path | None, **options: Any) -> None:
 
     The table is printed as comments, so the whole output is a valid profile file.
     """
-    prober = Probe(model, **options)
+    prober, given = Probe(model, **options), options["profile"]
+    if output and given and output.resolve() == Path(given).resolve():
+        raise InvalidRequest(f"{output}: writing it would lose its rules; name another output")
+    findings = anyio.run(_measure, prober)
     target = prober.target
-
-    async def run() -> list[Finding]:
-        click.echo(terminal.one_line(f"probing {target.model} at {target.endpoint}"), err=True)
-        findings = []
-        async for finding in prober.findings():
-            click.echo(f"  checked: {finding.subject}", err=True)
-            findings.append(finding)
-        return findings
-
-    findings = anyio.run(run)
-    rule: dict[str, Any] = {
+    rule = {
         "host": re.escape(target.endpoint),
         "model": f"^{re.escape(target.model)}$",
+        "protocol": target.protocol,
+        **prober.settings,
     }
-    for finding in findings:
-        rule |= finding.settings
     table = "".join(f"# {f.subject:<16} {terminal.one_line(f.result)}\n" for f in findings)
-    settings = msgspec.toml.encode(rule).decode()
-    text = f"{table}\n[[profile]]\n{settings}"
+    # TOML has JSON's escapes.
+    text = terminal.inert_json(f"{table}\n[[profile]]\n{msgspec.toml.encode(rule).decode()}")
     click.echo(text, nl=False)
     if output is not None:
         output.write_text(text, encoding="utf-8")
+
+
+async def _measure(prober: Probe) -> list[Finding]:
+    target, findings = prober.target, []
+    click.echo(terminal.one_line(f"probing {target.model} at {target.endpoint}"), err=True)
+    async for finding in prober.findings():
+        click.echo(f"  checked: {finding.subject}", err=True)
+        findings.append(finding)
+    return findings
