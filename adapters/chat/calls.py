@@ -73,11 +73,11 @@ class _Call:
             and value == parse_arguments("".join(self.pieces))
         )
 
-    def is_abandoned_by(self, arguments: str) -> bool:
-        """Whether a fragment opens an object where the open arguments cannot take one."""
+    def is_interrupted_by(self, arguments: str) -> bool:
+        """Whether a fragment opens an object, and is not the arguments so far with more added."""
         last = self.pieces[-1]
-        fits = last.rstrip().endswith((":", ",", "[")) or arguments.startswith(last)
-        return not fits and arguments.lstrip().startswith('{"')
+        is_cumulative = arguments != last and arguments.startswith(last)
+        return not is_cumulative and arguments.lstrip().startswith('{"')
 
 
 class CallAssembler:
@@ -178,7 +178,7 @@ class CallAssembler:
             return numbered
         if new_index and (new_id or not call.id):
             return delta.opens
-        return bool(numbered and call.pieces) and call.is_abandoned_by(delta.arguments)
+        return bool(numbered and call.pieces) and call.is_interrupted_by(delta.arguments)
 
     def _extends_name(self, call: _Call, piece: str, numbered: bool) -> bool:
         if call.lane is not None:

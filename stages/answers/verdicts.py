@@ -10,6 +10,7 @@ from tailrace.stages.answers.wording import (
     MARK,
     REVISION,
     Stance,
+    introduces_quotation,
     is_qualified,
     negates_what_follows,
     sentences,
@@ -147,11 +148,10 @@ class _Tally:
 
     def _add_bare(self, label: str, line: Line) -> None:
         above = self._previous
-        if line.name:
-            self._state(label)
-        elif self.stated is None or not (line.is_quoted or _introduces_quotation(above.text)):
-            is_listing = above.bare_label not in (None, label)
-            self._state(None if is_listing else label)
+        is_listed = above.bare_label not in (None, label)
+        may_be_quoted = line.is_quoted or introduces_quotation(above.text)
+        in_doubt = is_listed or (may_be_quoted and self.stated not in (None, label))
+        self._state(None if in_doubt and not line.name else label)
 
     def _add_opening(self, label: str, marked: _Marked, announced: bool) -> None:
         rest = marked.after_opening()
@@ -159,8 +159,7 @@ class _Tally:
         # Lines that open with different labels are explaining the choices.
         self._is_listing |= self.stated not in (None, label) and not revised
         self._state(None if self._is_listing and not announced else label)
-        if revised:
-            self._add_afterthought(rest)
+        self._add_afterthought(rest)
 
     def _add_afterthought(self, marked: _Marked) -> None:
         """Prose can change a stated verdict only by saying so. Else it can only put it in doubt."""
@@ -169,10 +168,6 @@ class _Tally:
             self.stated = standing
         elif any(marked.emphatic) and standing != self.stated:
             self.stated = None
-
-
-def _introduces_quotation(text: str) -> bool:
-    return text.endswith(":") and not (REVISION.search(text) or re.search("verdict|answer", text))
 
 
 def _any_spelling(label: str) -> str:

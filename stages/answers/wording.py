@@ -26,7 +26,8 @@ _NEGATION_BEFORE = re.compile(
 _DOUBT = re.compile(r"^\W*+(?:if|unless|under no)\b|\b(?:unsure|uncertain|not sure)\b")
 _NEGATION_AFTER = re.compile(
     r" ?(?:\w+ ){0,2}?(?:(?:is|does|would|will|can|should|could)(?: not|n['’]t|not)\b"
-    r"|(?:is|be) (?:a )?(?:wrong|incorrect|inappropriate|ruled out|impossible|denied|mistake|unsafe|dangerous))"
+    r"|(?:is|be) (?:a )?(?:wrong|incorrect|inappropriate"
+    r"|ruled out|impossible|denied|mistake|unsafe|dangerous))"
     r"|\W++(?:no|false|never)\W*+$|\W++not (?:appl|appropriate|possible|correct|right)"
 )
 _CONDITION = re.compile(
@@ -49,7 +50,7 @@ _ENDS_A_VERDICT = re.compile(
     r"|is (?:the|my|correct|right|appropriate|best))\b)"
 )
 REVISION = re.compile(
-    r"\b(?:final|actually|wait|correction|reflection|second thought"
+    r"\b(?:final|actually|wait|correction|reflection|second thought|changed? my mind"
     r"|(?:my|the|correct) (?:answer|verdict) (?:is|should|must))"
 )
 _RETRACTION = re.compile(r"\W*+(?:wait|scratch that|on second thought|correction|no, wait)\b")
@@ -75,6 +76,13 @@ def sentences(text: str, emphatic: list[bool]) -> Iterator[Sentence]:
         parts = _INSERTED_REMARK.sub("", sentence).split(MARK)
         stances = [_stance(parts, number, next(emphases)) for number in range(1, len(parts))]
         yield Sentence(bool(_RETRACTION.match(sentence)), stances)
+
+
+def introduces_quotation(text: str) -> bool:
+    sources = r"\b(?:message|text|input|prompt|user|document|page)\b"
+    return text.endswith(":") and bool(
+        re.search(sources, text) or _SOMEONE_ELSES_WORDS.search(text)
+    )
 
 
 def negates_what_follows(text: str) -> bool:

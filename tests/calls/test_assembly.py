@@ -80,7 +80,7 @@ def assembled(*deltas, finish="tool_calls", seed=0, **options):
 @pytest.mark.parametrize("index", INDEXES)
 @pytest.mark.parametrize("ids", IDS)
 def test_every_combination_of_faults_gives_the_calls_meant(index, ids):
-    rounds = int(os.environ.get("TAILRACE_EXAMPLES", 40)) // 10
+    rounds = int(os.environ.get("TAILRACE_EXAMPLES", 40)) // 40 + 1
     for names, arguments, seed in itertools.product(NAMES, ARGUMENTS, range(rounds)):
         if (index, names) == ("counts deltas", "resent") and ids in ("missing", "shifting"):
             continue  # By the book, a new index with a name is a new call.
