@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from tailrace.pipeline.events import BlockDelta, Event
+from tailrace.pipeline.events import BlockDelta, Event, Metadata
 
 
 class Ledger:
@@ -17,6 +17,8 @@ class Ledger:
         #: The held frames' events: those that the stages have emitted, and those still to come.
         self._agreed: deque[Event] = deque()
         self._expected: deque[Event] = deque()
+        #: Stages let metadata overtake what they hold, so its place in the order is not compared.
+        self._metadata: deque[Event] = deque()
         #: How much of the first expected delta's text has been emitted.
         self._offset = 0
         #: The counts of frames and of events in each group that goes together, and in the open one.
@@ -29,8 +31,12 @@ class Ledger:
             self.frames.append(frame)
             self.size += len(frame)
             self._open_frames += 1
-        self._expected += events
-        self._open_events += len(events)
+        for event in events:
+            if type(event) is Metadata:
+                self._metadata.append(event)
+            else:
+                self._expected.append(event)
+                self._open_events += 1
         if not undecided:
             self._groups.append((self._open_frames, self._open_events))
             self._open_frames = self._open_events = 0
@@ -40,6 +46,8 @@ class Ledger:
         for position, event in enumerate(emitted):
             if not self._offset and self._expected and self._expected[0] == event:
                 self._agreed.append(self._expected.popleft())
+            elif self._metadata and self._metadata[0] == event:
+                self._metadata.popleft()
             elif not isinstance(event, BlockDelta):
                 return emitted[position:]
             elif rest := self._match_text(event):

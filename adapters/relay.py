@@ -90,7 +90,8 @@ class Relay(Reader):
         if ledger is None:
             self._unseen += [frame] if frame and not failed else []
         else:
-            ledger.hold(b"" if failed else frame, decoder.out, decoder.undecided)
+            undecided = decoder.undecided or self._writer.must_wait(frame)
+            ledger.hold(b"" if failed else frame, decoder.out, undecided and not decoder.done)
             # Frames that say nothing could otherwise pile up behind a held call without limit.
             crowded = ledger.size > decoder.limits.event_bytes
             if decoder.mended or failed or crowded or self.framer.is_json:

@@ -51,6 +51,10 @@ class Writer(ABC):
     def whole(self, body: Json | None, message: Message) -> Json:
         """The provider's whole reply, or a new one, with the message in it."""
 
+    def must_wait(self, frame: bytes) -> bool:
+        """Whether it could not take over between this frame and the next."""
+        return False
+
     def tidied(self, frames: list[bytes]) -> list[bytes]:
         """Frames that are being forwarded, with any edits that the protocol's SDKs need."""
         return frames

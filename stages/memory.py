@@ -47,7 +47,7 @@ class MemoryStore:
     """Keeps the most recently used entries, up to `max_bytes`."""
 
     def __init__(self, max_bytes: int = 64 * MIB) -> None:
-        self._room = max_bytes
+        self._max_bytes = self._room = max_bytes
         self._entries: OrderedDict[str, bytes] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -58,12 +58,14 @@ class MemoryStore:
             return list(map(self._entries.get, keys))
 
     def set(self, key: str, value: bytes) -> None:
+        if _size(value) > self._max_bytes:
+            return  # It would push out everything else, and then itself.
         with self._lock:
             if (old := self._entries.pop(key, None)) is not None:
                 self._room += _size(old)
             self._entries[key] = value
             self._room -= _size(value)
-            while self._room < 0 and self._entries:
+            while self._room < 0:
                 self._room += _size(self._entries.popitem(last=False)[1])
 
 

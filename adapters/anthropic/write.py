@@ -54,6 +54,10 @@ class AnthropicWriter(Writer):
                 if isinstance(event, ev.OpaqueStart):
                     self._open_opaque.add(index)
 
+    def must_wait(self, frame: bytes) -> bool:
+        """A signature is written with its block's end, and must not go twice."""
+        return b'"signature_delta"' in frame
+
     def write(self, frames: list[Json], events: list[ev.Event]) -> Iterator[Json]:
         for frame in frames:
             match frame.get("type"):

@@ -62,6 +62,7 @@ class ChatWriter(ChunkWriter):
         }
 
     def tidied(self, frames: list[bytes]) -> list[bytes]:
+        frames = [frame for frame in frames if b"data:" in frame or not self._is_trap(frame)]
         payloads = [payload_of(frame) for frame in frames]
         chunks = [payload for payload in payloads if payload is not None]
         try:
@@ -77,6 +78,11 @@ class ChatWriter(ChunkWriter):
             write_frame(dumps(payload)) if id(payload) in edited else frame
             for frame, payload in zip(frames, payloads, strict=True)
         ]
+
+    def _is_trap(self, frame: bytes) -> bool:
+        """The openai SDK takes a frame with fields and no data for an event, and fails on it."""
+        has_fields = any(line[:1] not in b":" for line in frame.split(b"\n"))
+        return has_fields and self.decoder.turn.repair("wire_form", _TIDIED)
 
     def write(self, frames: list[Json], events: list[ev.Event]) -> Iterator[Json | bytes]:
         for frame in frames:

@@ -30,6 +30,10 @@ class GeminiWriter(ChunkWriter):
     def resume(self, frames: list[Json], events: list[ev.Event]) -> None:
         """Each part stands alone, so there is nothing to learn."""
 
+    def must_wait(self, frame: bytes) -> bool:
+        """A call that comes in pieces is written as one part."""
+        return any(lane.delta is ev.ToolCallDelta for lane in self.decoder.lanes.values())
+
     def envelope(self) -> Json:
         return present(modelVersion=self.decoder.model, responseId=self.decoder.id)
 

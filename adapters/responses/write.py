@@ -55,9 +55,10 @@ class ResponsesWriter(Writer):
         super().__init__(decoder, block, reasoning_field)
         self._items: dict[int, _Item] = {}
         self._next_position = 0
+        self._last_source = 0
         self._by_source: dict[int | None, _Item] = {}
         #: From the provider's frames, waiting for the events that they belong with.
-        self._heads: defaultdict[Any, deque[tuple[int | None, Json]]] = defaultdict(deque)
+        self._heads: defaultdict[Any, deque[tuple[int, Json]]] = defaultdict(deque)
         self._asides: defaultdict[int | None, list[Json]] = defaultdict(list)
         self._logprobs: list[Json] = []
         self._response: Json | None = None
@@ -119,7 +120,7 @@ class ResponsesWriter(Writer):
         if kind in TERMINAL:
             self._final = frame["response"]
         elif kind == "response.output_item.added":
-            self._heads[_identity(frame["item"])].append((source, frame["item"]))
+            self._heads[_identity(frame["item"])].append((source or 0, frame["item"]))
         elif kind.removeprefix("response.").rpartition(".")[0] in _WRITTEN_FROM_EVENTS:
             self._logprobs += (frame.get("logprobs") or ()) if kind.endswith(".delta") else ()
         elif source is None:
@@ -150,10 +151,12 @@ class ResponsesWriter(Writer):
         item = self._items[start.index] = _Item(self._next_position, head | call)
         self._next_position += 1
         given = self._heads[_identity(item.head)]
+        while given and given[0][0] < self._last_source:  # The stages left nothing of that item.
+            given.popleft()
         if given and not getattr(start, "tags", None):  # Lifted thinking had no item.
             item.source, theirs = given.popleft()
             item.head = head | without(theirs, "content", "summary") | call
-            self._by_source[item.source] = item
+            self._by_source[item.source], self._last_source = item, item.source
         added = {"status": "in_progress", **item.head}
         yield {"type": "response.output_item.added", "output_index": item.position, "item": added}
         yield from self._asides_of(item)
@@ -195,7 +198,7 @@ class ResponsesWriter(Writer):
         own = {**without(head, "status", "encrypted_content"), **self.dialect.own(block.wire)}
         if isinstance(block, Thinking) and not block.wire:
             own["summary"] = [_part("summary_text", block.text)]
-        status = {} if isinstance(block, Thinking) else {"status": "completed"}
+        status = {"status": "completed"} if isinstance(block, Text | ToolCall) else {}
         item = {**status, **write_item(block, own, self.dialect)}
         if isinstance(block, Text) and item["content"] is not own.get("content"):
             # A request does without these once the text has changed, but the runtime wants them.

@@ -10,7 +10,7 @@ from tailrace.pipeline.messages import Block, Message, Text, ToolCall
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import Policy, Stage
 from tailrace.pipeline.turn import Turn
-from tailrace.stages.answers.structured import AskAgain, Question
+from tailrace.stages.answers.structured import AskAgain, BadAnswer, Question
 from tailrace.stages.answers.validation import read_schema
 from tailrace.stages.fallback import OUTPUT_FORMAT
 from tailrace.stages.rewriting import with_instruction
@@ -54,10 +54,11 @@ class Enforcement(Stage):
         refused = reply.finish == "content_filter" or "refusal" in (reply.details or ())
         if refused or reply.finish == "other" or (reply.tool_calls and not tool):
             return reply  # Not an attempt at the answer.
+        if calls := [call for call in reply.tool_calls if call.name == tool]:
+            self._check_each(calls, reply, turn)
+            return reply
         value, _ = self._question.read(reply, turn)
-        if any(call.name == tool for call in reply.tool_calls) or (
-            not tool and _spells(reply.text, value)
-        ):
+        if not tool and _spells(reply.text, value):
             return reply
         turn.repair("answer_extracted", "took the value out of the text around it")
         text = dumps(value).decode()
@@ -66,6 +67,15 @@ class Enforcement(Stage):
         )
         blocks = (*(block for block in reply.blocks if not isinstance(block, Text)), answer)
         return replace(reply, blocks=blocks, finish="tool_calls" if tool else reply.finish)
+
+    def _check_each(self, calls: list[ToolCall], reply: Message, turn: Turn) -> None:
+        """The runtime will run them all."""
+        try:
+            for call in calls:
+                self._question.read(replace(reply, blocks=(call,)), turn)
+        except BadAnswer as error:
+            error.partial = reply
+            raise
 
 
 def _spells(text: str, value: object) -> bool:

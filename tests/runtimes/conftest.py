@@ -1,0 +1,1 @@
+from tests.runtimes.examples import only_loopback  # noqa: F401

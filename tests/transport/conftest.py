@@ -1,0 +1,9 @@
+import pytest
+
+from tests.transport.clients import connected
+
+
+@pytest.fixture
+def connect():
+    with connected() as make:
+        yield make

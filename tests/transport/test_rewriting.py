@@ -1,0 +1,252 @@
+"""Replies that the stages change are written back in the runtime's protocol."""
+
+import json
+
+import anyio
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+import tailrace
+from tailrace import Text, Thinking, ToolCall
+from tailrace.pipeline.events import Done
+from tailrace.pipeline.messages import Opaque, Wire
+from tailrace.testing import Answer, Raw
+from tests.helpers import PROTOCOLS, chat_stream, chunk, decoded, each_protocol, sse
+from tests.transport.clients import (
+    both_transports,
+    calls_of,
+    every_client,
+    replaying,
+    streamed_and_whole,
+)
+from tests.transport.sdks import built_by_sdk
+from tests.transport.takeover import MARK, meddling, relayed, substance
+
+LEAK = (
+    "<think>Look it up.</think>Wait."
+    '<tool_call>{"name":"weather","arguments":{"city":"Oslo"}}</tool_call>'
+)
+OSLO = [("weather", {"city": "Oslo"})]
+
+
+class Shout(tailrace.Processor):
+    def push(self, event):
+        is_text = isinstance(event, tailrace.TextDelta)
+        return [replace(event, text=event.text.upper()) if is_text else event]
+
+
+async def dotted(events):
+    async for event in events:
+        await anyio.sleep(0)
+        is_text = isinstance(event, tailrace.TextDelta)
+        yield replace(event, text=event.text.replace(" ", ".")) if is_text else event
+
+
+async def unchanged(events):
+    async for event in events:
+        yield event
+
+
+@tailrace.RequestStage
+def briefly(request):
+    return replace(request, messages=(*request.messages, tailrace.Message.user("Be brief.")))
+
+
+@every_client
+def test_tags_and_leaked_calls_come_out_in_their_own_fields(connect, serve, kind):
+    client, provider = connect(kind), serve(LEAK)
+    for protocol in PROTOCOLS:
+        for stream in (True, False):
+            message = client.ask(provider, protocol, stream).message(protocol)
+            assert (message.thinking, message.text) == ("Look it up.", "Wait.")
+            assert (calls_of(message), message.finish) == (OSLO, "tool_calls")
+            assert message.usage.output_tokens
+    assert set(client.kinds) >= {"think_tag_split", "call_recovered"}
+
+
+@every_client
+def test_a_users_own_stages_run(connect, serve, kind):
+    provider = serve(Answer("two words", ToolCall("c", "weather", {"city": "Oslo"})))
+    client = connect(kind, stages=[briefly, Shout, dotted])
+    for protocol in PROTOCOLS:
+        for stream in (True, False):
+            result = client.ask(provider, protocol, stream)
+            assert (result.message(protocol).text, result.error) == ("TWO.WORDS", None)
+            assert calls_of(result.message(protocol)) == OSLO
+            assert b"word" not in result.content
+            assert b"Be brief." in provider.requests[-1].content
+
+
+@both_transports
+@each_protocol
+def test_an_async_stage_that_changes_nothing_leaves_the_bytes(connect, serve, kind, protocol):
+    answer = Answer(Thinking("Hm.", "sig"), "Hello there", ToolCall("c", "weather", {"days": 1}))
+    result = connect(kind, stages=[unchanged]).ask(serve(answer), protocol)
+    assert result.content == b"".join(answer.frames(protocol, "m"))
+
+
+@both_transports
+@each_protocol
+def test_an_async_stage_can_end_a_reply_early(connect, serve, kind, protocol):
+    async def first_delta(events):
+        async for event in events:
+            yield event
+            if isinstance(event, tailrace.TextDelta):
+                yield tailrace.TextEnd(event.index)
+                yield Done("length")
+                return
+
+    provider = serve(Raw(Answer("one two three").frames(protocol)[:-2], end="hang"))
+    message = connect(kind, stages=[first_delta]).ask(provider, protocol).message(protocol)
+    assert (message.text, message.finish) == ("one ", "length")
+
+
+@both_transports
+@streamed_and_whole
+def test_a_bug_in_a_stage_is_raised_as_it_is(connect, serve, kind, stream):
+    async def buggy(events):
+        async for event in events:
+            yield event
+            raise ZeroDivisionError
+
+    result = connect(kind, stages=[buggy]).ask(serve("Hi"), stream=stream)
+    assert isinstance(result.error, ZeroDivisionError)
+
+
+@each_protocol
+def test_an_sdk_reads_a_rewritten_stream(protocol):
+    inner = replaying(b"".join(Answer("<think>Hm.</think>Hi.").frames(protocol)))
+    assert built_by_sdk(protocol, tailrace.Transport(inner))[:2] == ("Hi.", "Hm.")
+
+
+BLOCKS = st.tuples(
+    st.lists(st.builds(Thinking, st.text("ab é", min_size=1), st.just("sig")), max_size=1),
+    st.lists(st.builds(Text, st.text("ab é\n", min_size=1).map("x".__add__)), max_size=1),
+    st.lists(st.sampled_from([{}, {"city": "Oslo"}]), max_size=2),
+)
+
+
+@each_protocol
+@given(BLOCKS, st.integers(0, 25), st.integers(1, 9))
+def test_the_writers_can_take_over_anywhere(protocol, blocks, position, size):
+    thoughts, texts, arguments = blocks
+    calls = [ToolCall(f"call_{n}", "weather", given) for n, given in enumerate(arguments)]
+    frames = Answer(*thoughts, *texts, *calls, size=size).frames(protocol)
+    written, meant = relayed(frames, protocol, meddling(position))
+    assert substance(decoded(written, protocol, defaults=False).message) == substance(meant)
+    assert meant.text.replace(MARK, "") == "".join(text.text for text in texts)
+    assert [call.arguments for call in meant.tool_calls] == arguments
+
+
+@both_transports
+@each_protocol
+def test_a_reply_in_the_other_form_is_converted(connect, serve, kind, protocol):
+    answer = Answer(Thinking("Hm.", "sig"), "Hi.", ToolCall("c", "weather", {"city": "Oslo"}))
+    client = connect(kind)
+    streamed = client.ask(serve(Raw.json(answer.body(protocol))), protocol, stream=True)
+    whole = client.ask(serve(Raw(answer.frames(protocol))), protocol, stream=False)
+    assert streamed.headers["content-type"] == "text/event-stream"
+    assert built_by_sdk(protocol, replaying(streamed.content))[:3] == ("Hi.", "Hm.", OSLO)
+    assert whole.headers["content-type"] == "application/json"
+    assert whole.json
+    assert (whole.message(protocol).text, calls_of(whole.message(protocol))) == ("Hi.", OSLO)
+
+
+@streamed_and_whole
+def test_lifted_thinking_goes_in_the_chosen_field(connect, serve, stream):
+    result = connect(reasoning_field="reasoning").ask(serve("<think>Hm</think>Hi"), stream=stream)
+    assert b'"reasoning":"' in result.content
+    assert b"reasoning_content" not in result.content
+
+
+def test_a_rewritten_whole_reply_keeps_its_other_fields(connect, serve):
+    body = Answer("<think>Hm</think>Hi").body("chat") | {"vendor": 1}
+    body["choices"][0] |= {"logprobs": {"content": []}}
+    body["choices"][0]["message"] |= {"annotations": [{"type": "url_citation"}]}
+    body["choices"].append({"index": 1, "message": {"content": "Other"}})
+    got = connect().ask(serve(Raw.json(body)), stream=False).json
+    body["choices"][0]["message"] |= {"content": "Hi", "reasoning_content": "Hm"}
+    assert got == body
+
+
+def chat_message(*chunks, **options):
+    transport = tailrace.Transport(replaying(sse(*chunks, "[DONE]")), **options)
+    return built_by_sdk("chat", transport).everything["choices"][0]["message"]
+
+
+def test_a_refusal_and_a_legacy_call_keep_their_fields_when_rewritten():
+    refusal = chat_message(chunk(refusal="no"), chunk("stop"), stages=[Shout])
+    assert refusal["refusal"] == "NO"
+    call = {"name": "weather", "arguments": "{}"}
+    chunks = chunk(content="a"), chunk(function_call=call), chunk("function_call")
+    assert chat_message(*chunks, stages=[Shout])["function_call"] == call
+
+
+@pytest.mark.parametrize("stages", [[], [meddling(2)]], ids=["forwarded", "rewritten"])
+class TestChunksThatTheSdkWouldAddUpWrongly:
+    def test_a_repeated_role(self, stages):
+        chunks = [chunk(role="assistant", content=text) for text in "abc"]
+        assert chat_message(*chunks, chunk("stop"), stages=stages)["role"] == "assistant"
+
+    def test_citations_in_several_chunks(self, stages):
+        chunks = [chunk(content="a", annotations=[{"url": url}]) for url in "xyz"]
+        cited = chat_message(*chunks, chunk("stop"), stages=stages)["annotations"]
+        assert [citation["url"] for citation in cited] == ["x", "y", "z"]
+
+    def test_content_in_parts(self, stages):
+        thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}
+        parts = chunk(content=[thought]), chunk(content=[{"type": "text", "text": "Hi"}])
+        message = chat_message(*parts, chunk("stop"), stages=stages)
+        assert (message["reasoning_content"].strip(MARK), message["content"]) == ("Hm", "Hi")
+
+    def test_a_blank_type_on_a_calls_later_deltas(self, stages):
+        first = {"index": 0, "id": "c", "function": {"name": "f", "arguments": "{"}}
+        later = {"index": 0, "type": None, "function": {"arguments": "}"}}
+        chunks = chunk(tool_calls=[first]), chunk(tool_calls=[later]), chunk("tool_calls")
+        (call,) = chat_message(*chunks, stages=stages)["tool_calls"]
+        assert (call["type"], call["function"]["arguments"]) == ("function", "{}")
+
+    def test_usage_that_is_not_last_and_an_odd_last_object(self, stages):
+        ending = chunk("stop") | {"object": "chat.completion.done", "usage": {"total_tokens": 3}}
+        data = sse(chunk(content="a"), ending, chunk() | {"choices": None}, "[DONE]")
+        written = relayed([data], "chat", *stages)[0]
+        completion = built_by_sdk("chat", replaying(written)).everything
+        assert completion["usage"] == {"total_tokens": 3}
+        assert completion["choices"][0]["finish_reason"] == "stop"
+        assert written.count(b"total_tokens") == 1
+
+
+def test_tidying_is_reported_and_can_be_switched_off(connect, serve):
+    reply = chat_stream({"role": "assistant", "content": "a"})
+    client = connect()
+    assert client.ask(serve(Raw(reply))).content.count(b'"role"') == 1
+    assert client.kinds == ["wire_form"]
+    assert connect(disable=["wire_form"]).ask(serve(Raw(reply))).content == reply
+
+
+def test_a_rewritten_responses_stream_keeps_progress_and_citations():
+    search = Opaque("web_search_call", Wire("responses", {"type": "web_search_call", "id": "ws"}))
+    events = [
+        json.loads(frame.partition(b"data: ")[2])
+        for frame in Answer("<think>a</think>", search, "b").frames("responses")
+    ]
+    cited = {"type": "url_citation", "url": "u"}
+    for position, event in reversed(list(enumerate(events))):
+        kind = event["type"], event.get("output_index")
+        if kind == ("response.output_item.added", 1):
+            aside = {"type": "response.web_search_call.searching", "output_index": 1}
+            events.insert(position + 1, aside)
+        elif kind == ("response.output_text.delta", 2):
+            aside = {"type": "response.output_text.annotation.added", "annotation": cited}
+            events.insert(position + 1, aside | {"output_index": 2, "content_index": 0})
+        elif kind == ("response.output_item.done", 2):
+            event["item"]["content"][0]["annotations"] = [cited]
+    written = relayed([sse(*events)], "responses", Shout)[0]
+    got = [json.loads(line[6:]) for line in written.splitlines() if line.startswith(b"data: ")]
+    output = got[-1]["response"]["output"]
+    asides = [e for e in got if "searching" in e["type"] or "annotation" in e["type"]]
+    assert [output[e["output_index"]]["type"] for e in asides] == ["web_search_call", "message"]
+    assert output[-1]["content"] == [{"type": "output_text", "text": "B", "annotations": [cited]}]
+    assert [event["sequence_number"] for event in got] == list(range(len(got)))

@@ -1,0 +1,279 @@
+"""Reasoning that a runtime drops is put back, and only for its owner."""
+
+import contextvars
+
+import pytest
+
+import tailrace
+from tailrace import Text, Thinking, ToolCall
+from tailrace.pipeline.messages import Opaque, Wire
+from tailrace.testing import Answer, Raw
+from tests.helpers import chat_stream, each_protocol
+from tests.transport.clients import ASYNC, both_transports, request_for, streamed_and_whole
+
+THOUGHT = Thinking("My private plan.", "c2lnbmVk")
+CALL = ToolCall("call_1", "weather", {"city": "Oslo", "days": 2})
+NEEDS_REASONING = "minimax-m2"
+
+
+def history(protocol, *items):
+    """The usual question and these items, as a body's fields."""
+    body = request_for(protocol, stream=True)[1]
+    key = next(key for key in ("messages", "input", "contents") if key in body)
+    return {key: [*body[key], *items]}
+
+
+def follow_up(protocol, text):
+    said = {"role": "assistant", "content": text}, {"role": "user", "content": "And then?"}
+    return history(protocol, *said)
+
+
+def after_the_call(protocol):
+    """As a runtime that keeps no reasoning would send it, with the arguments respelled."""
+    spelled, given = '{"days": 2,  "city": "Oslo"}', {"days": 2, "city": "Oslo"}
+    if protocol == "chat":
+        call = {
+            "id": "call_1",
+            "type": "function",
+            "function": {"name": "weather", "arguments": spelled},
+        }
+        said = {"role": "assistant", "content": None, "tool_calls": [call]}
+        result = {"role": "tool", "tool_call_id": "call_1", "content": "Rain"}
+    elif protocol == "responses":
+        said = {
+            "type": "function_call",
+            "call_id": "call_1",
+            "name": "weather",
+            "arguments": spelled,
+        }
+        result = {"type": "function_call_output", "call_id": "call_1", "output": "Rain"}
+    elif protocol == "anthropic":
+        call = {"type": "tool_use", "id": "call_1", "name": "weather", "input": given}
+        said = {"role": "assistant", "content": [call]}
+        result = {
+            "role": "user",
+            "content": [{"type": "tool_result", "tool_use_id": "call_1", "content": "Rain"}],
+        }
+    else:
+        said = {"role": "model", "parts": [{"functionCall": {"name": "weather", "args": given}}]}
+        answer = {"name": "weather", "response": {"output": "Rain"}}
+        result = {"role": "user", "parts": [{"functionResponse": answer}]}
+    return history(protocol, said, result)
+
+
+def has_thought(provider):
+    return THOUGHT.text.encode() in provider.requests[-1].content
+
+
+@both_transports
+@streamed_and_whole
+@each_protocol
+def test_dropped_reasoning_and_signatures_are_put_back(connect, serve, kind, stream, protocol):
+    call = ToolCall(CALL.id, CALL.name, CALL.arguments, signature="Y2FsbA==")
+    provider, client = serve(Answer(THOUGHT, call), "Rain."), connect(kind)
+    client.ask(provider, protocol, stream)
+    client.ask(provider, protocol, not stream, after_the_call(protocol))
+    sent = provider.requests[-1].content.decode()
+    assert 0 < sent.index(THOUGHT.text) < sent.index("Oslo")
+    assert (THOUGHT.signature in sent) == (protocol != "chat")
+    assert (call.signature in sent) == (protocol in ("chat", "gemini"))
+    assert client.kinds == ["reasoning_restored"]
+
+
+@pytest.mark.parametrize("kept", [{}, {"reasoning_content": "Hm."}], ids=["dropped", "in a field"])
+def test_lifted_thinking_goes_back_in_its_tags(connect, serve, kept):
+    provider, client = serve("<think>Hm.</think>\n\nHi "), connect()
+    client.ask(provider)
+    fields = follow_up("chat", "Hi")
+    fields["messages"][1] |= kept
+    client.ask(provider, fields=fields)
+    said = provider.requests[-1].json["messages"][1]
+    assert said == {"role": "assistant", "content": "<think>Hm.</think>\n\nHi"}
+
+
+def test_reasoning_that_the_runtime_kept_is_left_alone(connect, serve):
+    provider, client = serve(Answer(THOUGHT, "Hi")), connect()
+    client.ask(provider)
+    fields = follow_up("chat", "Hi")
+    fields["messages"][1]["reasoning_content"] = THOUGHT.text
+    client.ask(provider, fields=fields)
+    assert client.notices == []
+
+
+def test_signed_details_that_an_sdk_garbled_are_put_right(connect, serve):
+    detail = {"type": "reasoning.text", "format": "v1", "index": 0}
+    deltas = [{"reasoning": t, "reasoning_details": [detail | {"text": t}]} for t in "ab"]
+    provider, client = serve(Raw(chat_stream(*deltas, "Hi"))), connect()
+    client.ask(provider)
+    fields = follow_up("chat", "Hi")
+    garbled = detail | {"format": "v1v1", "text": "ab"}
+    fields["messages"][1] |= {"reasoning": "ab", "reasoning_details": [garbled]}
+    client.ask(provider, fields=fields)
+    said = provider.requests[-1].json["messages"][1]
+    assert said["reasoning_details"] == [detail | {"text": "ab"}]
+
+
+def test_server_side_blocks_keep_their_places(connect, serve):
+    search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    blocks = (
+        THOUGHT,
+        Opaque("server_tool_use", Wire("anthropic", search)),
+        Thinking("More.", "s2"),
+        Text("Hi"),
+    )
+    provider, client = serve(Answer(*blocks)), connect()
+    client.ask(provider, "anthropic")
+    text = {"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral"}}
+    client.ask(provider, "anthropic", fields=follow_up("anthropic", [search, text]))
+    content = provider.requests[-1].json["messages"][1]["content"]
+    assert [block["type"] for block in content[::2]] == ["thinking", "thinking"]
+    assert content[1::2] == [search, text]
+
+
+def test_a_turn_that_was_continued_gets_all_its_reasoning_back(connect, serve):
+    provider = serve(Answer(THOUGHT, "One,"), Answer(Thinking("More.", "s2"), " two."))
+    client, first = connect(), {"role": "assistant", "content": "One,"}
+    client.ask(provider, "anthropic")
+    client.ask(provider, "anthropic", fields=history("anthropic", first))
+    client.ask(provider, "anthropic", fields=follow_up("anthropic", "One, two."))
+    content = provider.requests[-1].json["messages"][1]["content"]
+    said = [block.get("thinking") or block["text"] for block in content]
+    assert said == [THOUGHT.text, "One,", "More.", " two."]
+
+
+ADA = {"authorization": "Bearer ada"}
+
+
+@pytest.mark.parametrize(
+    ("change", "restored"),
+    [
+        ({}, True),
+        ({"headers": ADA | {"cookie": "balancer=7", "x-request-id": "2"}}, True),
+        ({"headers": {"authorization": "Bearer bob"}}, False),
+        ({"headers": {}}, False),
+        ({"headers": ADA | {"x-user-token": "bob"}}, False),
+        ({"headers": ADA | {"openai-project": "other"}}, False),
+        ({"headers": ADA | {"x-tailrace-scope": "bob"}}, False),
+        ({"params": {"key": "bob"}}, False),
+        ({"model": "other"}, False),
+        ({"fields": follow_up("chat", "Hi") | {"user": "bob"}}, False),
+        ({"fields": follow_up("chat", "Hello")}, False),
+        (
+            {
+                "fields": {
+                    "messages": [
+                        {"role": "system", "content": "x"},
+                        *follow_up("chat", "Hi")["messages"],
+                    ]
+                }
+            },
+            False,
+        ),
+    ],
+)
+def test_reasoning_is_only_for_the_same_owner_and_conversation(connect, serve, change, restored):
+    provider, client = serve(Answer(THOUGHT, "Hi")), connect()
+    client.ask(provider, headers=ADA)
+    client.ask(provider, **{"headers": ADA, "fields": follow_up("chat", "Hi"), **change})
+    assert has_thought(provider) is restored
+    assert "x-tailrace-scope" not in provider.requests[-1].headers
+
+
+def test_a_cookie_separates_users_who_have_no_other_credential(connect, serve):
+    provider, client = serve(Answer(THOUGHT, "Hi")), connect()
+    client.ask(provider, headers={"cookie": "user=ada; theme=dark"})
+    for user in ("bob", "ada"):
+        cookie = {"cookie": f"user={user}; theme=dark"}
+        client.ask(provider, fields=follow_up("chat", "Hi"), headers=cookie)
+        assert has_thought(provider) is (user == "ada")
+
+
+def test_another_endpoint_does_not_get_it(connect, serve):
+    first, second, client = serve(Answer(THOUGHT, "Hi")), serve("Ok"), connect()
+    client.ask(first)
+    client.ask(second, fields=follow_up("chat", "Hi"))
+    assert not has_thought(second)
+
+
+def test_a_scope_function_is_asked_for_each_request(connect, serve):
+    user = contextvars.ContextVar("user")
+    provider, client = serve(Answer(THOUGHT, "Hi")), connect(scope=user.get)
+    user.set("ada")
+    client.ask(provider)
+    for name in ("bob", "ada"):
+        user.set(name)
+        client.ask(provider, fields=follow_up("chat", "Hi"))
+        assert has_thought(provider) is (name == "ada")
+
+
+def test_a_miss_is_reported_only_where_the_model_needs_its_reasoning(connect, serve):
+    provider, client = serve(Answer(CALL)), connect()
+    client.ask(provider, fields=after_the_call("chat"))
+    assert client.kinds == []
+    client.ask(provider, fields=after_the_call("chat"), model=NEEDS_REASONING)
+    assert client.kinds == ["reasoning_missing"]
+
+
+def test_a_turn_that_had_no_reasoning_is_no_miss(connect, serve):
+    provider, client = serve(Answer(CALL)), connect()
+    client.ask(provider, model=NEEDS_REASONING)
+    client.ask(provider, fields=after_the_call("chat"), model=NEEDS_REASONING)
+    assert client.kinds == []
+
+
+class SharedStore:
+    def __init__(self):
+        self.entries = {}
+
+    async def get(self, keys):
+        return [self.entries.get(key) for key in keys]
+
+    async def set(self, key, value):
+        self.entries[key] = value
+
+
+def test_workers_can_share_a_store_that_holds_no_key_or_prompt(connect, serve):
+    provider, store = serve(Answer(THOUGHT, "Hi")), SharedStore()
+    connect(ASYNC, store=store).ask(provider, headers={"authorization": "Bearer sk-secret"})
+    second = connect(ASYNC, store=store)
+    second.ask(
+        provider, fields=follow_up("chat", "Hi"), headers={"authorization": "Bearer sk-secret"}
+    )
+    assert has_thought(provider)
+    assert "sk-secret" not in repr(store.entries)
+    assert "Weather?" not in repr(store.entries)
+
+
+@pytest.mark.parametrize("fault", [ConnectionError(), [b"garbage"], []], ids=repr)
+def test_a_broken_store_costs_only_the_reasoning(connect, serve, fault):
+    class Broken:
+        def get(self, keys):
+            if isinstance(fault, Exception):
+                raise fault
+            return fault
+
+        def set(self, key, value):
+            raise ConnectionError
+
+    client = connect(store=Broken())
+    result = client.ask(serve(Answer(THOUGHT, "Hi")), fields=follow_up("chat", "Hi"))
+    assert (result.message().text, client.kinds) == ("Hi", ["reasoning_missing"])
+
+
+@pytest.mark.parametrize("off", [{"store": None}, {"disable": ["reasoning_restored"]}], ids=repr)
+def test_the_store_can_be_switched_off(connect, serve, off):
+    provider, client = serve(Answer(THOUGHT, "Hi")), connect(**off)
+    client.ask(provider)
+    client.ask(provider, fields=follow_up("chat", "Hi"))
+    assert not has_thought(provider)
+
+
+def test_the_memory_store_drops_what_was_used_longest_ago():
+    store, value = tailrace.MemoryStore(max_bytes=35_000), b"x" * 10_000
+    for key in "abca":
+        store.set(key, value)
+    store.get(["b"])
+    store.set("d", value)
+    assert store.get(list("abcd")) == [value, value, None, value]
+    store.set("huge", value * 9)
+    assert store.get([*"abd", "huge"]) == [value, value, value, None]
