@@ -82,7 +82,14 @@ _ADAPTIVE = (*_LOW_TO_HIGH, "xhigh", "max")
 _VERSION_END = r"(?![-.]?\d{1,2}(\D|$))"  # No minor version follows; a date may.
 _ANTHROPIC = [
     _rule(model="claude-", recover_calls=False),
-    _rule("anthropic", r"api\.anthropic\.com", recover_calls=False, unsigned_thinking=False),
+    _rule(
+        "anthropic",
+        r"api\.anthropic\.com",
+        recover_calls=False,
+        unsigned_thinking=False,
+        trailing_thinking=False,
+        **_CLAUDE_CALLS,
+    ),
     # A Claude that is not listed below is taken to be like the newest.
     _claude(
         "",

@@ -26,7 +26,8 @@ _DEAD = r"invalid_grant|reauthentication is needed|invalid_rapt|rapt_required"
 
 class _File(NamedTuple):
     stat: tuple[int, ...]
-    digest: str
+    #: Its path, and a digest of its content.
+    fingerprint: tuple[str, str]
     is_json: bool
     secrets: list[str]
 
@@ -56,11 +57,11 @@ class GoogleCredentials(CredentialSource):
         return f"replace the file that {_VARIABLE} names, for a user after you {_LOGIN}"
 
     def key(self) -> Hashable:
-        return GoogleCredentials, _path(), self._request
+        return GoogleCredentials, self._request  # A process has one default credential at a time.
 
     def fingerprint(self) -> Hashable:
         file = self._read()
-        return file and file.digest
+        return file and file.fingerprint
 
     def _read(self) -> _File | None:
         path, file = _path(), self._file
@@ -75,11 +76,11 @@ class GoogleCredentials(CredentialSource):
             return None
         # Two writes within one clock tick look alike, so a young file is read every time.
         settled = time.time_ns() - status.st_ctime_ns > _SETTLED_AFTER_NS
-        digest = sha256(content).hexdigest()
-        if file is None or file.digest != digest:
+        fingerprint = path, sha256(content).hexdigest()
+        if file is None or file.fingerprint != fingerprint:
             text = content.decode(errors="replace")
             secrets = re.findall(r'"(?:refresh_token|client_secret)"\s*:\s*"([^"]+)"', text)
-            file = _File((), digest, _is_json(content), secrets)
+            file = _File((), fingerprint, _is_json(content), secrets)
             if file.is_json:
                 self._is_users = 'authorized_user"' in text  # Also behind an impersonation.
         self._file = file = file._replace(stat=stat if settled else ())
@@ -103,7 +104,7 @@ class GoogleCredentials(CredentialSource):
         return Token(
             str(credentials.token),
             expiry.replace(tzinfo=UTC).timestamp() if expiry else None,
-            file.digest if file else getattr(credentials, "service_account_email", ""),
+            file.fingerprint[1] if file else getattr(credentials, "service_account_email", ""),
             project or "",
             credentials.quota_project_id or "",
         )
@@ -112,7 +113,7 @@ class GoogleCredentials(CredentialSource):
         self, error: Exception, request: "TokenTransport", file: _File | None
     ) -> Error:
         """`file` is the credential file as it was before google-auth read it."""
-        if self.fingerprint() != (file and file.digest) or (file and not file.is_json):
+        if self.fingerprint() != (file and file.fingerprint) or (file and not file.is_json):
             return LoginRequired("the Google credential file is half written, or is not JSON")
         if file and request.used:  # An external account trades its token to learn its project.
             return _refresh_failure(error, request, file)

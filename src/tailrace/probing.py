@@ -34,7 +34,6 @@ _SCHEMA_MODES = {
     "json": "only in JSON mode",
     "prompt": "only in the prompt",
 }
-_MAX_TOKENS = 1024
 _GLIMPSE_TOKENS = 200  # Enough to see that thinking has begun.
 
 
@@ -46,8 +45,9 @@ class Finding(NamedTuple):
 class Probe:
     """`options` are those of `Model`. A failure that says nothing of the model is raised."""
 
-    def __init__(self, name: str, **options: Any) -> None:
+    def __init__(self, name: str, max_tokens: int, **options: Any) -> None:
         self._name = name
+        self._max_tokens = max_tokens
         self._rules = read_rules(options.pop("profile", None))
         self._options = options
         self._notices: list[Notice] = []
@@ -57,7 +57,7 @@ class Probe:
 
     async def findings(self) -> AsyncIterator[Finding]:
         async with self._model({}) as model:
-            plain = await model.complete([_ASK], max_tokens=_MAX_TOKENS)
+            plain = await model.complete([_ASK], max_tokens=self._max_tokens)
         yield Finding("system role", await self._system_role(plain))
         yield Finding("developer role", await self._developer_role(plain))
         switch, thought = await self._thinking_switch()
@@ -87,7 +87,7 @@ class Probe:
                 return None
 
     async def _ask(self, messages: Any, trial: Mapping[str, Any], **given: Any) -> Message | None:
-        given.setdefault("max_tokens", _MAX_TOKENS)
+        given.setdefault("max_tokens", self._max_tokens)
         return await self._try(trial, lambda model: model.complete(messages, **given))
 
     async def _system_role(self, plain: Message) -> str:
@@ -121,6 +121,7 @@ class Probe:
         default = await self._ask(_SUM, {})
         thought = default if default and self._thinks(default) else None
         levels = [level for level in profile.thinking_levels if level != "off"]
+        glimpse = min(self._max_tokens, _GLIMPSE_TOKENS)
         others = _CHAT_SWITCHES if self.target.protocol == "chat" else ()
         for style in dict.fromkeys(s for s in (profile.thinking_style, *others) if s != "none"):
             settings: dict[str, Any] = {"thinking_style": style}
@@ -130,9 +131,7 @@ class Probe:
                 if reply is None and levels and style == profile.thinking_style:
                     self.settings["thinking_levels"] = levels  # It refuses to be turned off.
             else:
-                reply = await self._ask(
-                    _PUZZLE, settings, thinking="high", max_tokens=_GLIMPSE_TOKENS
-                )
+                reply = await self._ask(_PUZZLE, settings, thinking="high", max_tokens=glimpse)
             if reply is None or self._noticed("parameter_refused"):
                 continue
             if self._thinks(reply) != bool(thought):
@@ -176,7 +175,9 @@ class Probe:
         """The prompt does not mention JSON, so in the first mode only enforcement gives a value."""
 
         def ask(model: Model) -> Awaitable[Any]:
-            return model.structured("Name a city.", _SCHEMA, attempts=1, max_tokens=_MAX_TOKENS)
+            return model.structured(
+                "Name a city.", _SCHEMA, attempts=1, max_tokens=self._max_tokens
+            )
 
         for mode, result in _SCHEMA_MODES.items():
             value = await self._try({"structured": mode}, ask)

@@ -7,7 +7,8 @@ from tests.live.server import MODEL
 
 def test_probe_measures_a_real_server_and_its_profile_loads(llama_url, tmp_path):
     path = tmp_path / "profile.toml"
-    result = CliRunner().invoke(main, ["probe", MODEL, "--base-url", llama_url, "-o", str(path)])
+    options = ["--base-url", llama_url, "--max-tokens", "24", "-o", str(path)]
+    result = CliRunner().invoke(main, ["probe", MODEL, *options])
     assert result.exit_code == 0, result.output
     # The model is too small to obey reliably. The server passes the role on and enforces schemas.
     profile = Model(MODEL, base_url=llama_url, profile=path).target.profile

@@ -1,3 +1,4 @@
+import json
 import logging
 import subprocess
 import sys
@@ -131,6 +132,17 @@ async def test_different_credentials_never_share_a_token(serve):
         async with provider.model(credentials=credentials) as model:
             await model.complete("Hello")
     assert len(set(bearers(provider))) == 6
+
+
+async def test_the_variable_can_switch_between_logins(google, serve, monkeypatch, tmp_path):
+    google.log_in()
+    (tmp_path / "other.json").write_text(json.dumps(user("other-user")))
+    provider = serve("Hi.")
+    async with google.model(provider) as model:
+        await model.complete("Hello")
+        monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "other.json"))
+        await model.complete("Hello")
+    assert bearers(provider) == ["token-1", "token-2"]
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,13 @@ from tailrace.probing import Finding, Probe
     type=click.Path(dir_okay=False, path_type=Path),
     help="Also write the profile to this file.",
 )
+@click.option(
+    "--max-tokens",
+    type=click.IntRange(16),
+    default=1024,
+    show_default=True,
+    help="For each reply. Raise it for a model that thinks at length.",
+)
 @model_options
 def probe(model: str, output: Path | None, **options: Any) -> None:
     """Measure MODEL with about ten small requests, and print a profile for it.
