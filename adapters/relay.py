@@ -1,5 +1,7 @@
 """Passes a stream's frames on as they came, until a stage changes their events. No I/O."""
 
+from itertools import groupby
+
 from tailrace.adapters.decoder import SHAPE_ERRORS, Decoder
 from tailrace.adapters.ledger import Ledger
 from tailrace.adapters.protocols import writer_for
@@ -18,6 +20,12 @@ _LINE_LOOKALIKES = {
     "\u2029".encode(): rb"\u2029",
     "\x85".encode(): rb"\u0085",
 }
+
+
+class _Plain(bytes):
+    """A frame that holds one delta, and nothing else that needs a closer look."""
+
+    __slots__ = ()
 
 
 class Relay(Reader):
@@ -39,6 +47,7 @@ class Relay(Reader):
         self._ledger: Ledger | None = Ledger()
         #: Nothing is held, so a frame whose deltas come through the stages can go at once.
         self._in_step = False
+        self._is_plain = False
         #: What the writer would need to know of the forwarded part of the stream.
         self._landmarks: list[bytes] = []
         self._structure: list[Event] = []
@@ -55,24 +64,38 @@ class Relay(Reader):
             return self.end(error)
         if not frames:
             return self.feed_frames(frames)
-        decoder, untidy = self.decoder, self._writer.untidy_mark
         emitted: list[Event] = []
         for frame in frames:
             if self.over:
                 self._pass_trailer(frame)
                 continue
+            self._is_plain = True
             events = self.feed_frames([frame])
             # Only untouched deltas come back as the decoder's own list.
-            if self._in_step and events is decoder.out:
+            if self._in_step and events is self.decoder.out:
                 self.tally.events += events
-                if untidy and untidy in frame:
-                    self._ready += self._writer.tidied([frame])
-                else:
-                    self._ready.append(frame)
-            else:
-                self._took(frame, events)
+                self._ready.append(self._writer.tidied_plain(frame))
+            elif not (self._is_plain and not events and self._hold_plain(frame)):
+                self._took(_Plain(frame) if self._is_plain else frame, events)
                 emitted += events
         return emitted
+
+    def _push(self, events: list[Event], error: Error | None = None) -> list[Event]:
+        self._is_plain = False
+        return super()._push(events, error)
+
+    def _hold_plain(self, frame: bytes) -> bool:
+        """A shortcut for the many frames of a call that is being held."""
+        ledger = self._ledger
+        if ledger is None or self.over or self._is_crowded(ledger):
+            return False
+        ledger.hold(_Plain(frame), self.decoder.out, undecided=True)
+        self._in_step = False
+        return True
+
+    def _is_crowded(self, ledger: Ledger) -> bool:
+        """Frames that say little could otherwise pile up behind a held call without limit."""
+        return ledger.size > self.decoder.limits.event_bytes
 
     def end(self, cause: Error | None = None) -> list[Event]:
         events = super().end(cause)
@@ -92,9 +115,7 @@ class Relay(Reader):
         else:
             undecided = decoder.undecided or self._writer.must_wait(frame)
             ledger.hold(b"" if failed else frame, decoder.out, undecided and not decoder.done)
-            # Frames that say nothing could otherwise pile up behind a held call without limit.
-            crowded = ledger.size > decoder.limits.event_bytes
-            if decoder.mended or failed or crowded or self.framer.is_json:
+            if decoder.mended or failed or self.framer.is_json or self._is_crowded(ledger):
                 self._take_over(ledger)
         self.gave([] if self._delegated else events)
 
@@ -114,10 +135,14 @@ class Relay(Reader):
             self._rewrite()
 
     def _forward(self, frames: list[bytes], events: list[Event]) -> None:
-        if frames:
-            marks = self._writer.landmarks
-            self._landmarks += [f for f in frames if any(mark in f for mark in marks)]
-            self._ready += self._writer.tidied(frames)
+        writer = self._writer
+        for kind, group in groupby(frames, type):
+            if kind is _Plain:
+                self._ready += map(writer.tidied_plain, group)
+                continue
+            run = list(group)
+            self._landmarks += [f for f in run if any(mark in f for mark in writer.landmarks)]
+            self._ready += writer.tidied(run)
         self._structure += [event for event in events if not isinstance(event, BlockDelta)]
 
     def _take_over(self, ledger: Ledger) -> None:

@@ -27,6 +27,11 @@ class Route(NamedTuple):
     path_model: str
     path_streams: bool
 
+    @property
+    def arguments_are_text(self) -> bool:
+        """Whether the runtime, and not its SDK, parses a call's arguments."""
+        return self.protocol in ("chat", "responses")
+
     def model(self, body: Json) -> str:
         named = body.get("model")
         return named if isinstance(named, str) and named else self.path_model

@@ -22,8 +22,6 @@ class Writer(ABC):
 
     #: Frames that `resume` must be shown, if they were forwarded, hold one of these.
     landmarks: ClassVar[tuple[bytes, ...]] = ()
-    #: A frame of nothing but a delta needs `tidied` only if it holds this.
-    untidy_mark: ClassVar[bytes] = b""
     finish_words: ClassVar[dict[Finish, str]]
     names_events: ClassVar[bool] = False
 
@@ -59,6 +57,10 @@ class Writer(ABC):
         """Frames that are being forwarded, with any edits that the protocol's SDKs need."""
         return frames
 
+    def tidied_plain(self, frame: bytes) -> bytes:
+        """`tidied` for a frame of nothing but one delta, which is nearly every frame."""
+        return frame
+
     def failure(self, error: ProviderError) -> Json:
         """The frame by which this protocol's SDKs recognise an error."""
         body = error.body[0] if isinstance(error.body, list) and error.body else error.body
@@ -86,7 +88,8 @@ class Writer(ABC):
 
 def payload_of(frame: bytes) -> Json | None:
     """None for a frame that the decoder read nothing from."""
-    name, data = parse_frame(frame)
+    is_one_line = frame.startswith(b"data: {") and 10 not in frame
+    name, data = (b"", frame[6:]) if is_one_line else parse_frame(frame)
     try:
         payload = loads(data)
     except ValueError:

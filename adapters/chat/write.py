@@ -15,12 +15,12 @@ from tailrace.pipeline import events as ev
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Block, Finish, Json, Message, Opaque, Thinking, ToolCall
 
+_ROLE = b'"role":"assistant"'
 _TIDIED = "edited chunks that an SDK would have added up wrongly"
 
 
 class ChatWriter(ChunkWriter):
     landmarks = (b'"function_call"',)
-    untidy_mark = b'"assistant"'
     choices_key = "choices"
     finish_key = "finish_reason"
     finish_words: ClassVar[dict[Finish, str]] = {
@@ -37,6 +37,7 @@ class ChatWriter(ChunkWriter):
         self._calls: dict[int, int] = {}
         self._fields: dict[int, str] = {}
         self._tidier = Tidier(reasoning_field)
+        self._may_tidy = False
         #: The provider answers in `function_call`, so the request must have had `functions`.
         self._legacy = False
         self._created = int(time.time())
@@ -73,11 +74,23 @@ class ChatWriter(ChunkWriter):
             changed += put_usage_last(chunks)
         if not changed or not self.decoder.turn.repair("wire_form", _TIDIED):
             return frames
-        edited = set(map(id, changed))
+        self._may_tidy, edited = True, set(map(id, changed))
         return [
             write_frame(dumps(payload)) if id(payload) in edited else frame
             for frame, payload in zip(frames, payloads, strict=True)
         ]
+
+    def tidied_plain(self, frame: bytes) -> bytes:
+        """Some servers repeat the role at every token, and parsing each would cost too much."""
+        if frame.find(b'"type"') >= 0 and frame.find(b'"type":"function"') < 0:
+            return self.tidied([frame])[0]
+        if frame.find(b'"assistant"') < 0:
+            return frame
+        if self._may_tidy and 0 in self._tidier.introduced and frame.count(b'"role"') == 1:
+            edited = frame.replace(_ROLE + b",", b"").replace(b"," + _ROLE, b"")
+            if len(edited) < len(frame):
+                return edited
+        return self.tidied([frame])[0]
 
     def _is_trap(self, frame: bytes) -> bool:
         """The openai SDK takes a frame with fields and no data for an event, and fails on it."""

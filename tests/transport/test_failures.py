@@ -92,6 +92,15 @@ def test_with_stream_calls_arguments_come_early_and_a_cut_call_raises(connect, s
     assert b'"length"' not in result.content
 
 
+@both_transports
+def test_with_stream_calls_garbled_arguments_raise(connect, serve, kind):
+    twice_encoded = ToolCall("c", "weather", {}, raw='"{\\"city\\": \\"Oslo\\"}"')
+    provider = serve(Answer(twice_encoded))
+    assert calls_of(connect(kind).ask(provider).message()) == [("weather", {"city": "Oslo"})]
+    error = connect(kind, stream_calls=True).ask(provider).error
+    assert isinstance(error, tailrace.MalformedStream)
+
+
 @each_protocol
 def test_with_stream_calls_a_healthy_call_passes_byte_for_byte(connect, serve, protocol):
     answer = Answer("Hi", WHOLE_CALL)

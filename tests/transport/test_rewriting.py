@@ -218,6 +218,17 @@ class TestChunksThatTheSdkWouldAddUpWrongly:
         assert written.count(b"total_tokens") == 1
 
 
+@streamed_and_whole
+def test_empty_argument_text_becomes_an_object(connect, serve, stream):
+    call = {"index": 0, "id": "c", "type": "function", "function": {"name": "now", "arguments": ""}}
+    client = connect()
+    result = client.ask(
+        serve(Raw(chat_stream({"tool_calls": [call]}, finish="tool_calls"))), stream=stream
+    )
+    assert [call.raw for call in result.message().tool_calls] == ["{}"]
+    assert client.kinds == ["call_arguments_mended"]
+
+
 def test_tidying_is_reported_and_can_be_switched_off(connect, serve):
     reply = chat_stream({"role": "assistant", "content": "a"})
     client = connect()

@@ -1,6 +1,6 @@
 """One request through a transport: its attempts, up to a reply that can be read."""
 
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable
 from typing import Any, NamedTuple
 
 from tailrace.adapters.body import WireBody, serialize
@@ -22,6 +22,7 @@ from tailrace.pipeline.stage import AnyStage
 from tailrace.pipeline.stats import end_turn
 from tailrace.pipeline.turn import Turn
 from tailrace.pipeline.watch import Watch
+from tailrace.stages.call_guard import HoldAndSpellCalls, HoldCalls, RefuseCutCalls
 from tailrace.stages.memory import ReasoningStore
 from tailrace.stages.retry import RetryPolicy, is_transient
 from tailrace.transport import failures
@@ -71,9 +72,12 @@ class Exchange:
         self._refusal: _Refusal | None = None
         self._recall: Recall | None = None
 
-    def set_stages(self, before: Iterable[AnyStage], after: Iterable[AnyStage]) -> None:
-        """These stand around the transport's own."""
-        self.driver = self.shared.assembly.wire_driver(before, after)
+    def set_stages(self, *first: AnyStage) -> None:
+        """The transport's stages come after these, and the guard against cut calls comes last."""
+        guard: AnyStage = HoldAndSpellCalls if self.route.arguments_are_text else HoldCalls
+        if self.streams and self.shared.stream_calls:
+            guard = RefuseCutCalls
+        self.driver = self.shared.assembly.wire_driver(first, [guard])
         self._policies = self.driver.policies(self.turn)
         if self.shared.recent_failures.is_retry(self._request):
             self._policies = [p for p in self._policies if not isinstance(p, RetryPolicy)]

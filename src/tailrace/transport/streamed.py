@@ -14,7 +14,6 @@ from tailrace.pipeline.errors import Error
 from tailrace.pipeline.events import Done, Event
 from tailrace.pipeline.host import run_now
 from tailrace.pipeline.watch import Watch
-from tailrace.stages.call_guard import HoldCalls, RefuseCutCalls
 from tailrace.transport.blocking import runner
 from tailrace.transport.exchange import Exchange, events_in
 from tailrace.transport.failures import for_library
@@ -29,7 +28,7 @@ class _RelayedReply(Reply):
 
 async def respond_streamed(exchange: Exchange) -> Any:
     shared = exchange.shared
-    exchange.set_stages((), [RefuseCutCalls if shared.stream_calls else HoldCalls])
+    exchange.set_stages()
     has_hops = exchange.driver.has_hops
 
     def make_reply(response: Response, decoder: Decoder, chain: Chain, watch: Watch) -> Reply:

@@ -17,7 +17,6 @@ from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Message, ToolCall
 from tailrace.pipeline.watch import Watch
 from tailrace.stages.answers.enforcement import Enforcement
-from tailrace.stages.call_guard import HoldCalls
 from tailrace.transport.blocking import runner
 from tailrace.transport.exchange import Exchange, events_in
 from tailrace.transport.responses import passed_on
@@ -34,7 +33,7 @@ class _Outcome(NamedTuple):
 async def respond_whole(exchange: Exchange) -> Any:
     wants_one = not exchange.route.wants_several(exchange.wire.body)
     enforcement = Enforcement.of(exchange.turn) if wants_one else None
-    exchange.set_stages([enforcement] if enforcement else [], [HoldCalls])
+    exchange.set_stages(*filter(None, [enforcement]))
     as_it_came = False
     if enforcement is None:
         outcome = await _ask(exchange)
