@@ -132,22 +132,24 @@ class CallScanner:
         end = max(cursor.position, start + 1)
         judged = [self._judge(span.calls, text[span.start : span.end]) for span in spans]
         if not any(judged):
-            self._release(text[start:end], out)
+            self._release(text[start:sound_end], out, is_markdown=False)
+            self._release(text[sound_end:end], out)
             return end
         self._gap = []
         for span, calls in zip(spans, judged, strict=True):
             if calls:
                 self.calls += calls
             else:
-                self._release(text[span.start : span.end], out)
+                self._release(text[span.start : span.end], out, is_markdown=False)
         self._release(text[sound_end:end], out)
         return end
 
-    def _release(self, text: str, out: list[str]) -> None:
+    def _release(self, text: str, out: list[str], is_markdown: bool = True) -> None:
         """Space after a call is part of its markup, unless more text follows."""
         if not text:
             return
-        self._code.unread.append(text)
+        # A backtick in a call's arguments opens no code, so it cannot hide or expose the next call.
+        self._code.unread.append(text if is_markdown else "<")
         if self._gap is None:
             out.append(text)
         elif text.isspace():

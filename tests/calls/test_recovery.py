@@ -75,6 +75,7 @@ def test_what_is_doubtful_stays_text(text):
         "1. Run:\n   ```sh\n   ls\n   ```\n",
         "```\r\nls\r\n```\r\n",
         "````\n```\n````\n",
+        qwen("other", {"text": "```"}) + "\n",
     ],
 )
 def test_code_that_has_ended_does_not_hide_a_call(before):
