@@ -6,7 +6,16 @@ from msgspec.json import encode
 from msgspec.structs import replace
 
 from tailrace.adapters.decoder import SHAPE_ERRORS
-from tailrace.adapters.dialect import Dialect, Originals, Unsendable, merged, without
+from tailrace.adapters.dialect import (
+    ROLES,
+    Dialect,
+    Originals,
+    Unsendable,
+    edited,
+    merged,
+    with_known_role,
+    without,
+)
 from tailrace.adapters.unsendable import explain
 from tailrace.pipeline.errors import InvalidRequest, LimitExceeded
 from tailrace.pipeline.jsontext import dumps, without_lone_surrogates
@@ -24,8 +33,14 @@ def compose_body(dialect: Dialect, turn: Turn) -> Json:
     body = dialect.parameters(request, turn.target)
     if request.extra:
         body = merged(body, request.extra)
-    items = dialect.mend(_write(dialect, {}, turn), body, turn, ours=True)
-    return _without_omitted(dialect.with_items(body, items), dialect.optional, turn)
+    try:
+        items = dialect.mend(_write(dialect, {}, turn), body, turn, ours=True)
+        body = dialect.with_items(body, items)
+    except InvalidRequest:
+        raise
+    except SHAPE_ERRORS as error:  # A message that was given as a dict can hold anything.
+        raise InvalidRequest(f"a message has a field of the wrong type: {error}") from None
+    return _without_omitted(body, dialect.optional, turn)
 
 
 def _write(dialect: Dialect, originals: Originals, turn: Turn) -> list[Json]:
@@ -43,7 +58,7 @@ class WireBody:
         self.body = body
         try:
             self._given = dialect.items(body)
-            self._items = dialect.untangle(self._given, turn)
+            self._items = dialect.untangle(_with_known_roles(self._given, turn), turn)
             messages = tuple(dialect.parse(self._items))
             self.request = replace(dialect.parse_parameters(body), messages=messages)
         except (*SHAPE_ERRORS, LimitExceeded) as error:
@@ -64,14 +79,21 @@ class WireBody:
             body = merged(body, _changes(before, after))
         try:
             items = dialect.mend(items, body, turn, ours=False)
+            if items is not self._given:
+                body = dialect.with_items(body, items)
         except SHAPE_ERRORS as error:
             raise InvalidRequest(f"not a {dialect.protocol} request: {error}") from None
-        if items is not self._given:
-            body = dialect.with_items(body, items)
         # The stages have seen to what was said. Any other field can hold half a pair too.
         body = _without_halves(body, turn)
         optional = {name: path for name, path in dialect.optional.items() if name in _DISPENSABLE}
         return _without_omitted(body, optional, turn)
+
+
+def _with_known_roles(items: list[Json], turn: Turn) -> list[Json]:
+    if ROLES.issuperset([item.get("role", "user") for item in items]):
+        return items
+    known = edited(items, with_known_role)
+    return known if known is not items and turn.repair("wire_form", "respelled a role") else items
 
 
 def _parameters_of(request: Request) -> Request:

@@ -27,6 +27,8 @@ from tailrace.pipeline.turn import Turn
 
 #: By a message's `id`, the wire items that it was read from.
 Originals = Mapping[int, Sequence[Json]]
+ROLES = frozenset(("system", "developer", "user", "assistant", "tool", "model", "function"))
+_ROLE_ALIASES = {"human": "user", "ai": "assistant", "bot": "assistant"}
 INTERRUPTED = "The call was interrupted."
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 _decode_object = Decoder(Json).decode
@@ -107,6 +109,18 @@ class Dialect(ABC):
         if not (data := self.own(block.wire)):
             raise Unsendable(block)
         return data
+
+
+def with_known_role(item: Json) -> Json:
+    """Stores and frameworks have spellings of their own, such as "Human" and "AI"."""
+    role = item.get("role")
+    if role == "model" and "parts" not in item:
+        return {**item, "role": "assistant"}
+    if type(role) is not str or role in ROLES:
+        return item
+    word = role.strip().lower()
+    known = word if word in ROLES else _ROLE_ALIASES.get(word)
+    return {**item, "role": known} if known else item
 
 
 def edited(items: list[Json], edit: Callable[[Json], Json]) -> list[Json]:

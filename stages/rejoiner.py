@@ -7,6 +7,7 @@ from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import Stage
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.authorship import by_same_model
+from tailrace.stages.repair.screening import is_known_plain
 from tailrace.stages.rewriting import with_blocks, with_messages
 
 
@@ -16,6 +17,8 @@ class Rejoiner(Stage):
     name = "rejoiner"
 
     def prepare(self, request: Request, turn: Turn) -> Request:
+        if is_known_plain(request.messages, turn):
+            return request
         lifted = {
             id(message)
             for message in request.messages

@@ -10,8 +10,6 @@ from msgspec.structs import replace
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import (
     Block,
-    File,
-    Image,
     Message,
     Opaque,
     Text,
@@ -21,7 +19,8 @@ from tailrace.pipeline.messages import (
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import Stage
 from tailrace.pipeline.turn import Turn
-from tailrace.stages.rewriting import Messages, same, with_blocks, with_messages
+from tailrace.stages.repair.screening import Verdict, screen
+from tailrace.stages.rewriting import same, with_blocks, with_messages
 
 # What providers and runtimes call the same things.
 _ALIASES = {
@@ -66,13 +65,13 @@ class Sanitizer(Stage):
             raise InvalidRequest("empty_placeholder must not be blank, as providers refuse that")
         if "user" in self._roles:
             self._roles |= {"tool"}
-        self._harmless = {type(b) for b in (Text(""), Image(), File()) if self._keeps(b, Counter())}
         self._placeholder = Text(empty_placeholder)
+        self._keeps_plain = "assistant" not in self._roles and self._keeps(Text(""), Counter())
         self._warnings_left = warn_limit
         self._observe_only = observe_only
 
     def prepare(self, request: Request, turn: Turn) -> Request:
-        if not self._may_remove(request.messages):
+        if self._keeps_plain and screen(request.messages, turn) is Verdict.PLAIN:
             return request
         removed: Counter[str] = Counter()
         messages = [self._sanitized(message, removed) for message in request.messages]
@@ -80,22 +79,10 @@ class Sanitizer(Stage):
             return with_messages(request, messages)
         return request
 
-    def _may_remove(self, messages: Messages) -> bool:
-        roles, harmless = self._roles, self._harmless
-        for message in messages:
-            for block in message.blocks:
-                if type(block) in harmless:
-                    continue
-                if type(block) is ToolResult:
-                    for inner in block.blocks:
-                        if type(inner) not in harmless:
-                            return True
-                elif message.role in roles:
-                    return True
-        return False
-
     def _sanitized(self, message: Message, removed: Counter[str]) -> Message:
         """A result counts as the tool's, whichever message it was stored in."""
+        if len(message.blocks) == 1 and type(message.blocks[0]) is Text and self._keeps_plain:
+            return message
         kept: list[Block] = []
         for block in message.blocks:
             if type(block) is ToolResult:
@@ -117,6 +104,8 @@ class Sanitizer(Stage):
         return replace(result, blocks=tuple(kept) or (self._placeholder,))
 
     def _keeps(self, block: Block, removed: Counter[str]) -> bool:
+        if type(block) is Text and block.text == self._placeholder.text:
+            return True
         name = "tool_call" if type(block) is Opaque and block.call_id else type_name(block)
         kept = (_ALIASES.get(name, name) in self._types) == self._allowlist
         if not kept:

@@ -2,6 +2,7 @@
 
 import re
 
+from tailrace.adapters.anthropic.plain import PlainItems
 from tailrace.adapters.decoder import text_of
 from tailrace.adapters.dialect import INTERRUPTED
 from tailrace.pipeline.messages import Json
@@ -16,7 +17,8 @@ def mend(items: list[Json], body: Json, turn: Turn) -> list[Json]:
         items = list(items)
     if turn.profile.unsigned_thinking:  # Only the server that checks signatures minds the rest.
         return items
-    items = _with_server_results(items, turn)
+    if type(items) is not PlainItems:
+        items = _with_server_results(items, turn)
     if items and items[-1].get("role") == "assistant":
         last = _without_trailing_space(items[-1])
         if last is not items[-1] and turn.repair("wire_form", "trimmed the end of a prefill"):

@@ -4,6 +4,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
 
+from tailrace.adapters.anthropic.plain import PlainItems, write_plain
 from tailrace.adapters.chat.fields import thought_in
 from tailrace.adapters.decoder import text_of
 from tailrace.adapters.dialect import (
@@ -33,8 +34,8 @@ from tailrace.pipeline.messages import (
     Wire,
 )
 
-_PLAIN_ROLES = frozenset(("user", "assistant", "tool"))
-_WIRE_ROLES = {"tool": "user", "developer": "system"}
+_WORTH_A_SHORTCUT = 8
+_WIRE_ROLES = {"assistant": "assistant", "system": "system", "developer": "system"}
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
@@ -81,36 +82,28 @@ def _parse_block(block: Any) -> Block:
 
 
 def write(messages: Sequence[Message], originals: Originals, dialect: Dialect) -> list[Json]:
-    """Bare text is written inline, for speed."""
+    if not originals and len(messages) >= _WORTH_A_SHORTCUT:
+        lead = int(messages[0].role == "system")
+        if (plain := write_plain(messages[lead:])) is not None:
+            return PlainItems([_write_message(m, dialect) for m in messages[:lead]] + plain)
     items: list[Json] = []
-    results: list[Json] | None = None  # Some compatible servers want them in one message.
+    results: list[Json] | None = None  # Some compatible servers want a step's in one message.
     for message in messages:
-        role, blocks = message.role, message.blocks
-        if originals and id(message) in originals:
-            items += originals[id(message)]
-        elif message.wire is not None or role not in _PLAIN_ROLES:
-            separator = "\n\n" if role in ("system", "developer") else None
-            content = _write_content(blocks, separator, dialect)
-            own = dialect.own(message.wire)
-            items.append({**own, "role": _WIRE_ROLES.get(role, role), "content": content})
-        elif role == "tool":
+        original = originals.get(id(message))
+        if original is None and message.role == "tool":
             if results is None:
                 items.append({"role": "user", "content": (results := [])})
-            for block in blocks:
-                results.append(write_block(block, dialect))
-            continue
-        elif len(blocks) == 1 and type(block := blocks[0]) is Text and block.wire is None:
-            items.append({"role": role, "content": block.text})
+            results += (write_block(block, dialect) for block in message.blocks)
         else:
-            content = []
-            for block in blocks:
-                if type(block) is Text and block.wire is None:
-                    content.append({"type": "text", "text": block.text})
-                else:
-                    content.append(write_block(block, dialect))
-            items.append({"role": role, "content": content})
-        results = None
+            items += original or (_write_message(message, dialect),)
+            results = None
     return items
+
+
+def _write_message(message: Message, dialect: Dialect) -> Json:
+    role = _WIRE_ROLES.get(message.role, "user")
+    content = _write_content(message.blocks, "\n\n" if role == "system" else None, dialect)
+    return {**dialect.own(message.wire), "role": role, "content": content}
 
 
 def _write_content(blocks: Sequence[Block], separator: str | None, dialect: Dialect) -> Any:
@@ -125,11 +118,8 @@ def write_block(block: Block, dialect: Dialect) -> Json:
         written = {"type": "tool_use", "id": block.id, "name": block.name, "input": given}
     elif type(block) is ToolResult:
         written = {"type": "tool_result", "tool_use_id": block.call_id}
-        blocks = block.blocks
-        if len(blocks) == 1 and type(only := blocks[0]) is Text and only.wire is None:
-            written["content"] = only.text
-        elif blocks:
-            written["content"] = _write_content(blocks, None, dialect)
+        if block.blocks:
+            written["content"] = _write_content(block.blocks, None, dialect)
         if block.is_error:
             written["is_error"] = True
         if block.wire is not None:

@@ -45,7 +45,7 @@ class AnthropicDialect(Dialect):
     def with_items(self, body: Json, items: list[Json]) -> Json:
         system, items = hoist_system(items, "content")
         body = {**body, "system": system} if system else without(body, "system")
-        return super().with_items(body, items)
+        return super().with_items(body, list(items))
 
     parse_item = staticmethod(codec.parse)
 

@@ -142,7 +142,7 @@ def write(messages: Sequence[Message], originals: Originals, dialect: Dialect) -
 
 def _write_callers(message: Message, is_custom: dict[str, bool], dialect: Dialect) -> list[Json]:
     items: list[Json] = []
-    role = "user" if message.role == "tool" else message.role
+    role = message.role if message.role in ("system", "developer") else "user"
     for is_item, run in groupby(message.blocks, _is_item):
         if is_item:
             items += (_write_answer(block, is_custom, dialect) for block in run)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
 from tailrace.adapters.decoder import SHAPE_ERRORS
-from tailrace.adapters.dialect import as_tool
+from tailrace.adapters.dialect import as_tool, with_known_role
 from tailrace.adapters.protocols import dialect_for
 from tailrace.adapters.unsendable import UNNUMBERED
 from tailrace.pipeline.errors import InvalidRequest
@@ -85,7 +85,7 @@ def _read_message(given: Any, position: int) -> Message:
             given = given.model_dump(mode="json", by_alias=True, exclude_none=True)
         if not isinstance(given, Mapping):
             raise TypeError(f"it is a {type(given).__name__}")
-        item = dict(given)
+        item = with_known_role(dict(given))
         return dialect_for(_protocol_of(item)).parse_item(item)
     except SHAPE_ERRORS as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error

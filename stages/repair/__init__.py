@@ -9,7 +9,7 @@ from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import Stage
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.repair import content, pairing, reasoning, roles
-from tailrace.stages.repair.screen import is_ordinary
+from tailrace.stages.repair.screening import Verdict, screen
 from tailrace.stages.rewriting import Messages, with_messages
 
 # A step may cause a fault that a later one mends, never one for an earlier step.
@@ -32,7 +32,7 @@ class HistoryRepair(Stage):
 
     def prepare(self, request: Request, turn: Turn) -> Request:
         messages: Messages = request.messages
-        if not is_ordinary(messages, turn):
+        if screen(request.messages, turn) is Verdict.DOUBTFUL:
             for step in _SCREENED_STEPS:
                 messages = step(messages, turn)
         for step in _LAST_STEPS:

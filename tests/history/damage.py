@@ -8,6 +8,7 @@ import itertools
 import json
 import re
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from tailrace import File, Image, Message, Request, Text, Thinking, ToolCall, ToolResult, Wire
@@ -179,7 +180,11 @@ def spelled(messages, place):
     if place.protocol != "anthropic":  # Only there can a result stand anywhere.
         messages = list(map(_with_plain_results, messages))
     body = dialect.parameters(Request(), target) | {"vendor_field": {"kept": [1, None]}}
-    return json.loads(json.dumps(dialect.with_items(body, dialect.write(messages, {}, target))))
+    return json.loads(
+        json.dumps(
+            dialect.with_items(body, dialect.write(messages, {}, target)), default=to_builtins
+        )
+    )
 
 
 def _with_plain_results(message):
@@ -209,6 +214,26 @@ def mangled(body, place, random):
         else:
             _MANGLERS[place.protocol](items[at], random)
     return body
+
+
+def misshapen(body, random):
+    """The body with one or two of its values removed, or replaced by one of any type."""
+    for _ in range(random.randint(1, 2)):
+        holder, key = random.choice(list(_slots(body)))
+        if random.random() < 0.2:
+            del holder[key]
+        else:
+            holder[key] = random.choice(
+                [None, 7, True, "text", [], [None], ["text"], {}, {"a": {}}]
+            )
+    return body
+
+
+def _slots(holder):
+    for key in range(len(holder)) if isinstance(holder, list) else holder:
+        yield holder, key
+        if isinstance(holder[key], dict | list):
+            yield from _slots(holder[key])
 
 
 def _mangle_chat(item, random):

@@ -1,5 +1,6 @@
 """Random damage, from each protocol to each kind of endpoint."""
 
+from contextlib import suppress
 from random import Random
 from unittest import mock
 
@@ -9,9 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tailrace
+from tailrace.stages.repair import screening
+from tailrace.stages.repair.screening import Verdict
 
 from . import properties
-from .damage import Author, damaged, spelled
+from .damage import Author, damaged, misshapen, spelled
 from .places import CLAUDE, PLACES, Fake
 from .strict import faults
 
@@ -44,7 +47,7 @@ def test_the_quick_screen_clears_only_what_no_step_would_change(place, seed, oth
     author = Author(random, random.choice([place, other]))
     for history in (author.conversation(), damaged(author)):
         screened = tailrace.repair_messages(history, place.name, protocol=place.protocol)
-        with mock.patch("tailrace.stages.repair.is_ordinary", return_value=False):
+        with mock.patch.object(screening, "_screen", return_value=Verdict.DOUBTFUL):
             stepped = tailrace.repair_messages(history, place.name, protocol=place.protocol)
         assert screened == stepped
 
@@ -53,3 +56,25 @@ def test_the_quick_screen_clears_only_what_no_step_would_change(place, seed, oth
 def test_the_damage_is_real(place):
     bodies = (spelled(damaged(Author(Random(seed), CLAUDE)), place) for seed in range(20))
     assert sum(bool(faults(place, body)) for body in bodies) >= 5
+
+
+@each_place
+@settings(max_examples=15)
+@given(st.integers(0, 2**48))
+def test_a_value_of_the_wrong_type_is_at_worst_a_clear_error(place, seed):
+    random = Random(seed)
+    body = misshapen(spelled(damaged(Author(random, place)), place), random)
+    before = repr(body)
+    with suppress(tailrace.InvalidRequest):
+        place.repair(body)
+    assert repr(body) == before
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**48))
+def test_the_anthropic_shortcut_writes_what_the_general_writer_does(seed):
+    author = Author(Random(seed), CLAUDE)
+    for history in (author.conversation(), damaged(author)):
+        with mock.patch("tailrace.adapters.anthropic.messages.write_plain", return_value=None):
+            general = spelled(history, CLAUDE)
+        assert spelled(history, CLAUDE) == general

@@ -4,6 +4,9 @@ It may doubt a healthy history, but must never clear one that a step would send 
 It runs on every message of every request, which is why the common cases are spelled out inline.
 """
 
+from enum import IntEnum
+from weakref import WeakKeyDictionary
+
 from tailrace.pipeline.messages import (
     Block,
     File,
@@ -24,8 +27,33 @@ from tailrace.stages.repair.reasoning import takes_thinking
 from tailrace.stages.rewriting import Messages
 
 
-def is_ordinary(messages: Messages, turn: Turn) -> bool:
-    trusted = turn.target.origin
+class Verdict(IntEnum):
+    DOUBTFUL = 0
+    ORDINARY = 1
+    #: Ordinary, and nothing but text, the model's calls, and results that are text.
+    PLAIN = 2
+
+
+_LATEST: WeakKeyDictionary[Turn, tuple[Messages, Verdict]] = WeakKeyDictionary()
+
+
+def screen(messages: tuple[Message, ...], turn: Turn) -> Verdict:
+    """Several stages ask about the same history, which is looked at once."""
+    latest = _LATEST.get(turn)
+    if latest is None or latest[0] is not messages:
+        latest = _LATEST[turn] = messages, _screen(messages, turn)
+    return latest[1]
+
+
+def is_known_plain(messages: tuple[Message, ...], turn: Turn) -> bool:
+    """For a stage whose own look would be cheaper than screening."""
+    latest = _LATEST.get(turn)
+    return latest is not None and latest[0] is messages and latest[1] is Verdict.PLAIN
+
+
+def _screen(messages: Messages, turn: Turn) -> Verdict:
+    doubtful, verdict = Verdict.DOUBTFUL, Verdict.PLAIN
+    trusted, protocol = turn.target.origin, turn.target.protocol
     waiting: set[str] = set()
     call_ids: list[str] = []
     unchecked: list[object] = []  # The content that could hold half of a surrogate pair.
@@ -33,63 +61,73 @@ def is_ordinary(messages: Messages, turn: Turn) -> bool:
     for message in messages:
         role, blocks = message.role, message.blocks
         if not blocks:
-            return False
+            return doubtful
         if role == "assistant":
             if waiting or after_reply:
-                return False
+                return doubtful
             after_reply = True
-            if message.origin != trusted and not _is_readable(message, turn):
-                return False
+            origin, wire = message.origin, message.wire
+            if origin is not None:
+                own = origin == trusted
+            elif wire is not None:
+                own = wire.protocol == protocol
+            else:
+                own = len(blocks) == 1 and blocks[0].wire is None
+            if not own and not _is_readable(message, turn):
+                return doubtful
             for block in blocks:
                 if type(block) is Text:
                     if not (text := block.text) or text.isspace():
-                        return False
+                        return doubtful
                     if not text.isascii():
                         unchecked.append(text)
                 elif type(block) is ToolCall:
                     if not (block.complete and block.name) or (call_id := block.id) in waiting:
-                        return False
+                        return doubtful
                     waiting.add(call_id)
                     call_ids.append(call_id)
                     unchecked.append(block.arguments)
                 elif _is_sendable(block, message, turn):
                     unchecked.append(block)
+                    verdict = Verdict.ORDINARY
                 else:
-                    return False
+                    return doubtful
             continue
         after_reply = False
         if role != "user" and role != "tool":
             opens = message is messages[0] and not instructed
             if waiting or not _may_instruct(message, opens, turn):
-                return False
+                return doubtful
             instructed = True
         for block in blocks:
             if type(block) is ToolResult:
                 if block.call_id not in waiting:
-                    return False
+                    return doubtful
                 waiting.remove(block.call_id)
                 if len(block.blocks) != 1 or type(only := block.blocks[0]) is not Text:
                     if not _is_ordinary_result(block, turn):
-                        return False
+                        return doubtful
                     unchecked.append(block.blocks)
+                    verdict = Verdict.ORDINARY
                     continue
                 text = only.text
             elif waiting:
-                return False
+                return doubtful
             elif type(block) is Text:
                 text = block.text
             elif is_illegible(block, turn):
-                return False
+                return doubtful
             else:
                 unchecked.append(block)
+                verdict = Verdict.ORDINARY
                 continue
             if not text or text.isspace():
-                return False
+                return doubtful
             if not text.isascii():
                 unchecked.append(text)
     if waiting or (unchecked and without_halves(unchecked) is not unchecked):
-        return False
-    return not call_ids or CallIds(turn.profile).accept(call_ids)
+        return doubtful
+    return verdict if not call_ids or CallIds(turn.profile).accept(call_ids) else doubtful
 
 
 def _is_readable(message: Message, turn: Turn) -> bool:
