@@ -1,19 +1,21 @@
 """Passes a stream's frames on as they came, until a stage changes their events. No I/O."""
 
 from itertools import groupby
+from time import monotonic
 
-from tailrace.adapters.decoder import SHAPE_ERRORS, Decoder
+from tailrace.adapters.decoder import _DELTA_OVERHEAD, SHAPE_ERRORS, Decoder
 from tailrace.adapters.ledger import Ledger
 from tailrace.adapters.protocols import writer_for
 from tailrace.adapters.reader import Reader
 from tailrace.adapters.writer import payload_of
 from tailrace.pipeline.chain import Chain
 from tailrace.pipeline.errors import Error, LimitExceeded, MalformedStream, ProviderError
-from tailrace.pipeline.events import BlockDelta, Event
+from tailrace.pipeline.events import BlockDelta, Event, ToolCallDelta
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.stream import Tally
 from tailrace.pipeline.watch import Watch
 
+_FRAME_ENDS = (b"\n\n", b"\r\n\r\n")
 # SDKs that split decoded text into lines would cut an event at these.
 _LINE_LOOKALIKES = {
     "\u2028".encode(): rb"\u2028",
@@ -48,12 +50,50 @@ class Relay(Reader):
         #: Nothing is held, so a frame whose deltas come through the stages can go at once.
         self._in_step = False
         self._is_plain = False
+        #: Below this, no limit can be reached.
+        self._size_for_shortcut = min(decoder.limits.event_bytes, decoder.limits.message_bytes)
         #: What the writer would need to know of the forwarded part of the stream.
         self._landmarks: list[bytes] = []
         self._structure: list[Event] = []
         #: What the writer has yet to be shown.
         self._unseen: list[bytes] = []
         self._unwritten: list[Event] = []
+
+    def pass_on(self, chunk: bytes) -> bytes:
+        """`feed` and then `take`, with a shortcut for the usual read: one frame with one delta.
+
+        The bytes that end the stream are left for `take`. Between an SDK's turns on the CPU, each
+        call made here costs about a microsecond a token.
+        """
+        decoder, delta = self.decoder, None
+        head, _, data = chunk.partition(b"data:")
+        if (
+            self._in_step
+            and not self.framer.rest
+            and data.endswith(_FRAME_ENDS)
+            and (not head or (head.startswith(b"event:") and head[-1] == 10))
+            and decoder.size + len(chunk) < self._size_for_shortcut
+        ):
+            try:  # noqa: SIM105
+                delta = decoder.quick(data)  # A second frame would not be valid JSON.
+            except (ValueError, RecursionError):
+                pass
+        if delta is None:
+            self.feed(chunk)
+            return b"" if self.over else self.take()
+        decoder.size += len(delta.text) + _DELTA_OVERHEAD
+        self.watch.event_at = self.watch.bytes_at = monotonic()
+        deltas: list[Event] = [delta] if delta.index >= 0 else []
+        events = self._chain.feed_deltas(deltas) if deltas else deltas
+        if events is deltas and chunk.isascii():
+            self.tally.events.extend(events)
+            mark = self._writer.untidy_mark
+            if mark and (type(delta) is ToolCallDelta or chunk.find(mark) >= 0):
+                return self._writer.tidied_plain(chunk)
+            return chunk
+        decoder.out, self.over, self.error = deltas, self._chain.over, self._chain.error
+        self._route(chunk.replace(b"\r", b"")[:-2], events, is_plain=True)
+        return b"" if self.over else self.take()
 
     def feed(self, chunk: bytes) -> list[Event]:
         if not chunk:
@@ -71,14 +111,20 @@ class Relay(Reader):
                 continue
             self._is_plain = True
             events = self.feed_frames([frame])
-            # Only untouched deltas come back as the decoder's own list.
-            if self._in_step and events is self.decoder.out:
-                self.tally.events += events
-                self._ready.append(self._writer.tidied_plain(frame))
-            elif not (self._is_plain and not events and self._hold_plain(frame)):
-                self._took(_Plain(frame) if self._is_plain else frame, events)
-                emitted += events
+            self._route(frame, events, self._is_plain)
+            emitted += events
         return emitted
+
+    def _route(self, frame: bytes, events: list[Event], is_plain: bool) -> None:
+        """`events` is what the stages made of the frame's."""
+        # Only untouched deltas come back as the decoder's own list.
+        if self._in_step and events is self.decoder.out:
+            self.tally.events += events
+            self._ready.append(self._writer.tidied_plain(frame))
+        elif not is_plain:
+            self._took(frame, events)
+        elif events or not self._hold_plain(frame):
+            self._took(_Plain(frame), events)
 
     def _push(self, events: list[Event], error: Error | None = None) -> list[Event]:
         self._is_plain = False
@@ -161,10 +207,11 @@ class Relay(Reader):
             if self.whole is not None and self.error is None:
                 frames, self.whole = writer.as_frames(self.whole), None
             self._ready += writer.frames(writer.write(frames, events))
-        except SHAPE_ERRORS as error:
-            raise MalformedStream(
-                f"the reply could not be rewritten ({type(error).__name__})"
-            ) from error
+        except SHAPE_ERRORS as cause:
+            error = MalformedStream(f"the reply could not be rewritten ({type(cause).__name__})")
+            if self._delegated:
+                raise error from cause
+            self.over, self.error = True, error
 
     def fail(self, error: Error) -> None:
         """Pass on the provider's own error, so that an SDK raises what it usually would."""

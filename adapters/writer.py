@@ -22,6 +22,8 @@ class Writer(ABC):
 
     #: Frames that `resume` must be shown, if they were forwarded, hold one of these.
     landmarks: ClassVar[tuple[bytes, ...]] = ()
+    #: A plain frame of text or thinking needs `tidied_plain` only if it holds this.
+    untidy_mark: ClassVar[bytes] = b""
     finish_words: ClassVar[dict[Finish, str]]
     names_events: ClassVar[bool] = False
 
@@ -58,7 +60,7 @@ class Writer(ABC):
         return frames
 
     def tidied_plain(self, frame: bytes) -> bytes:
-        """`tidied` for a frame of nothing but one delta, which is nearly every frame."""
+        """`tidied` for a frame of nothing but one delta, with or without its blank line."""
         return frame
 
     def failure(self, error: ProviderError) -> Json:

@@ -21,6 +21,7 @@ _TIDIED = "edited chunks that an SDK would have added up wrongly"
 
 class ChatWriter(ChunkWriter):
     landmarks = (b'"function_call"',)
+    untidy_mark = b'"assistant"'
     choices_key = "choices"
     finish_key = "finish_reason"
     finish_words: ClassVar[dict[Finish, str]] = {
@@ -82,15 +83,15 @@ class ChatWriter(ChunkWriter):
 
     def tidied_plain(self, frame: bytes) -> bytes:
         """Some servers repeat the role at every token, and parsing each would cost too much."""
-        if frame.find(b'"type"') >= 0 and frame.find(b'"type":"function"') < 0:
-            return self.tidied([frame])[0]
-        if frame.find(b'"assistant"') < 0:
-            return frame
-        if self._may_tidy and 0 in self._tidier.introduced and frame.count(b'"role"') == 1:
-            edited = frame.replace(_ROLE + b",", b"").replace(b"," + _ROLE, b"")
-            if len(edited) < len(frame):
-                return edited
-        return self.tidied([frame])[0]
+        if frame.find(b'"type"') < 0 or frame.find(b'"type":"function"') >= 0:
+            if frame.find(self.untidy_mark) < 0:
+                return frame
+            if self._may_tidy and 0 in self._tidier.introduced and frame.count(b'"role"') == 1:
+                edited = frame.replace(_ROLE + b",", b"").replace(b"," + _ROLE, b"")
+                if len(edited) < len(frame):
+                    return edited
+        bare = frame.rstrip()
+        return self.tidied([bare])[0] + frame[len(bare) :]
 
     def _is_trap(self, frame: bytes) -> bool:
         """The openai SDK takes a frame with fields and no data for an event, and fails on it."""

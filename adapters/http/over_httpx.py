@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from inspect import isawaitable
 from math import inf
 from threading import get_ident
@@ -62,7 +63,7 @@ class HttpxSender(Sender):
         request = self._request(outgoing, library, watch)
         try:
             if self._blocking:
-                return _BlockingResponse(await self.forward(request), watch, library)
+                return BlockingResponse(await self.forward(request), watch, library)
             with anyio.move_on_after(watch.left()):
                 return _async_kind(watch)(await self.forward(request), watch, library)
         except library.ReadTimeout as error:
@@ -156,16 +157,21 @@ class _HttpxResponse(Response):
         return error
 
 
-class _BlockingResponse(_HttpxResponse):
+class BlockingResponse(_HttpxResponse):
     def _start(self) -> None:
         chunks = self._response.stream if self._is_raw else self._response.iter_bytes()
         self._chunks = filter(None, chunks)
-        self._has_deadline = self._watch.next_check() != inf
+        #: `read` for callers that need no coroutine.
+        self.read_now: Callable[[], bytes] = partial(next, self._chunks, b"")
+        if self._watch.next_check() != inf:
+            self.read_now = self._read_in_time
+
+    def _read_in_time(self) -> bytes:
+        self._time_left()
+        return next(self._chunks, b"")
 
     async def _read(self) -> bytes:
-        if self._has_deadline:
-            self._time_left()
-        return next(self._chunks, b"")
+        return self.read_now()
 
     async def aclose(self, finished: bool = False) -> None:
         if finished:

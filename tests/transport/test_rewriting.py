@@ -3,6 +3,7 @@
 import json
 
 import anyio
+import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,15 +14,16 @@ from tailrace import Text, Thinking, ToolCall
 from tailrace.pipeline.events import Done
 from tailrace.pipeline.messages import Opaque, Wire
 from tailrace.testing import Answer, Raw
-from tests.helpers import PROTOCOLS, chat_stream, chunk, decoded, each_protocol, sse
+from tests.helpers import PROTOCOLS, chat_stream, chunk, cut, decoded, each_protocol, sse
 from tests.transport.clients import (
     both_transports,
     calls_of,
     every_client,
     replaying,
+    request_for,
     streamed_and_whole,
 )
-from tests.transport.sdks import built_by_sdk
+from tests.transport.sdks import URL, built_by_sdk
 from tests.transport.takeover import MARK, meddling, relayed, substance
 
 LEAK = (
@@ -227,6 +229,36 @@ def test_empty_argument_text_becomes_an_object(connect, serve, stream):
     )
     assert [call.raw for call in result.message().tool_calls] == ["{}"]
     assert client.kinds == ["call_arguments_mended"]
+
+
+@pytest.mark.parametrize("stages", [[], [Shout]], ids=["forwarded", "rewritten"])
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"], ids=["lf", "crlf"])
+@each_protocol
+def test_how_the_reads_are_cut_does_not_matter(protocol, line_end, stages):
+    answer = Answer(
+        Thinking("Hm, hm, hm.", "sig"),
+        "a < b, é\u2028 and so on",
+        ToolCall("c", "weather", {"days": 1}),
+    )
+    frames = [frame.replace(b"\n", line_end) for frame in answer.frames(protocol)]
+    frames = [f.replace(b'{"content":"', b'{"role":"assistant","content":"') for f in frames]
+    data, (path, body) = b"".join(frames), request_for(protocol, stream=True)
+
+    def through(reads):
+        inner = httpx2.MockTransport(lambda _: httpx2.Response(200, content=iter(reads)))
+        with httpx2.Client(transport=tailrace.Transport(inner, stages=stages)) as http:
+            return http.post(URL + path, json=body).content
+
+    assert through(frames) == through([data]) == through(cut(data, seed=1, largest=300))
+
+
+def test_a_limit_holds_when_frames_come_one_by_one(connect):
+    frames = Answer("word" * 500).frames("chat")
+    inner = httpx2.MockTransport(lambda _: httpx2.Response(200, content=iter(frames)))
+    client = connect(inner=inner, limits=tailrace.Limits(message_bytes=2000))
+    result = client.send(URL + "/v1/chat/completions", request_for("chat", stream=True)[1])
+    assert isinstance(result.error, tailrace.LimitExceeded)
+    assert 0 < len(result.message().text) < 1000
 
 
 def test_tidying_is_reported_and_can_be_switched_off(connect, serve):

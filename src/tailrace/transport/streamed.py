@@ -7,6 +7,7 @@ from typing import Any
 
 from tailrace.adapters.decoder import Decoder
 from tailrace.adapters.http.base import Response
+from tailrace.adapters.http.over_httpx import BlockingResponse
 from tailrace.adapters.relay import Relay
 from tailrace.adapters.reply import Reply
 from tailrace.pipeline.chain import Chain
@@ -49,7 +50,7 @@ async def respond_streamed(exchange: Exchange) -> Any:
 
 
 async def _relayed(exchange: Exchange, reply: Reply, relay: Relay) -> AsyncGenerator[bytes]:
-    tally, read, feed, take = relay.tally, reply.read, relay.feed, relay.take
+    tally, read, pass_on, take = relay.tally, reply.read, relay.pass_on, relay.take
     tally.ended = exchange.end
     try:
         if exchange.driver.has_hops:
@@ -59,15 +60,16 @@ async def _relayed(exchange: Exchange, reply: Reply, relay: Relay) -> AsyncGener
                     if type(event) is not Done and (data := take()):
                         yield data
         else:
+            data = b"" if relay.over else take()
             while not relay.over:
-                if data := take():
+                if data:
                     yield data
                 try:
                     chunk = await read()
                 except Exception as cause:
                     reply.broke(cause)
                 else:
-                    feed(chunk)
+                    data = pass_on(chunk)
             if relay.error is not None:
                 raise relay.error
     except Error as error:
@@ -90,7 +92,7 @@ class _Body:
     def __init__(self, chunks: AsyncGenerator[bytes], reply: Reply, has_hops: bool) -> None:
         self._chunks = chunks
         self._reply = reply
-        self._blocking_chunks = _run(chunks, has_hops)
+        self._blocking_chunks = _blocking(chunks, reply, has_hops)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self._chunks
@@ -112,13 +114,32 @@ class _Body:
             self._blocking_chunks.close()
 
 
-def _run(chunks: AsyncGenerator[bytes], has_hops: bool) -> Generator[bytes]:
+def _blocking(chunks: AsyncGenerator[bytes], reply: Reply, has_hops: bool) -> Generator[bytes]:
     with runner(has_hops) as run:
         try:
+            if not has_hops:
+                yield from _up_to_the_end(reply)
             while (chunk := run(anext(chunks, None))) is not None:
                 yield chunk
         finally:
             run(chunks.aclose())
+
+
+def _up_to_the_end(reply: Reply) -> Iterator[bytes]:
+    """The loop of `_relayed`, without the cost of driving a coroutine for each token."""
+    relay, response = reply.reader, reply.response
+    assert isinstance(relay, Relay) and isinstance(response, BlockingResponse)
+    read, pass_on = response.read_now, relay.pass_on
+    data = b"" if relay.over else relay.take()
+    while not relay.over:
+        if data:
+            yield data
+        try:
+            chunk = read()
+        except Exception as cause:
+            reply.broke(cause)
+        else:
+            data = pass_on(chunk)
 
 
 @cache
