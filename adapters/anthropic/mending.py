@@ -15,6 +15,9 @@ def mend(items: list[Json], body: Json, turn: Turn) -> list[Json]:
     inline = any(item.get("role") == "system" for item in body.get("messages", ())[:1])
     if inline and turn.repair("system_moved", "moved the system prompt to its own field"):
         items = list(items)
+    if items and all(item.get("role") == "system" for item in items):
+        if turn.repair("role_order", "opened with a user turn"):
+            items = [*items, {"role": "user", "content": "Continue."}]
     if turn.profile.unsigned_thinking:  # Only the server that checks signatures minds the rest.
         return items
     if type(items) is not PlainItems:

@@ -125,7 +125,7 @@ def _screen(messages: Messages, turn: Turn) -> Verdict:
                 return doubtful
             if not text.isascii():
                 unchecked.append(text)
-    if waiting or (unchecked and without_halves(unchecked) is not unchecked):
+    if waiting or "" in call_ids or (unchecked and without_halves(unchecked) is not unchecked):
         return doubtful
     return verdict if not call_ids or CallIds(turn.profile).accept(call_ids) else doubtful
 

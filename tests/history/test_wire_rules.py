@@ -132,6 +132,7 @@ BROKEN = [
     case("thinking last", CLAUDE, [ASK, assistant(text("Hi."), thinking()), ASK], "reasoning_dropped"),
     case("inline system", CLAUDE, [ASK, SAY, RULES, ASK], "system_moved"),
     case("leading system", CLAUDE, [RULES, ASK], "system_moved"),
+    case("only system", CLAUDE._replace(model="claude-opus-4-8"), [], "role_order", {"system": "Hi."}),
     case("prefill", NEW_CLAUDE, [ASK, SAY], "role_order"),
     case("spaced prefill", CLAUDE, [ASK, SAY | {"content": "It is "}], "wire_form"),
     case("open search", CLAUDE, [ASK, assistant(SEARCH), ASK], "call_unanswered"),
