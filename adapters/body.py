@@ -5,7 +5,6 @@ from typing import Any
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from tailrace.adapters.decoder import SHAPE_ERRORS
 from tailrace.adapters.dialect import (
     ROLES,
     Dialect,
@@ -16,6 +15,7 @@ from tailrace.adapters.dialect import (
     with_known_role,
     without,
 )
+from tailrace.adapters.shapes import SHAPE_ERRORS
 from tailrace.adapters.unsendable import explain
 from tailrace.pipeline.errors import InvalidRequest, LimitExceeded
 from tailrace.pipeline.jsontext import dumps, without_lone_surrogates
@@ -33,13 +33,11 @@ def compose_body(dialect: Dialect, turn: Turn) -> Json:
     body = dialect.parameters(request, turn.target)
     if request.extra:
         body = merged(body, request.extra)
+    items = _write(dialect, {}, turn)
     try:
-        items = dialect.mend(_write(dialect, {}, turn), body, turn, ours=True)
-        body = dialect.with_items(body, items)
-    except InvalidRequest:
-        raise
-    except SHAPE_ERRORS as error:  # A message that was given as a dict can hold anything.
-        raise InvalidRequest(f"a message has a field of the wrong type: {error}") from None
+        body = dialect.with_items(body, dialect.mend(items, body, turn, ours=True))
+    except SHAPE_ERRORS as error:
+        raise _wrong_type(error) from None
     return _without_omitted(body, dialect.optional, turn)
 
 
@@ -48,6 +46,13 @@ def _write(dialect: Dialect, originals: Originals, turn: Turn) -> list[Json]:
         return dialect.write(turn.request.messages, originals, turn.target)
     except Unsendable as error:
         raise explain(error.block, turn) from None
+    except SHAPE_ERRORS as error:
+        raise _wrong_type(error) from None
+
+
+def _wrong_type(error: Exception) -> InvalidRequest:
+    """A message that was given as a dict, or loaded from a file, can hold anything."""
+    return InvalidRequest(f"a message has a field of the wrong type: {error}")
 
 
 class WireBody:
@@ -82,7 +87,7 @@ class WireBody:
             if items is not self._given:
                 body = dialect.with_items(body, items)
         except SHAPE_ERRORS as error:
-            raise InvalidRequest(f"not a {dialect.protocol} request: {error}") from None
+            raise _wrong_type(error) from None
         # The stages have seen to what was said. Any other field can hold half a pair too.
         body = _without_halves(body, turn)
         optional = {name: path for name, path in dialect.optional.items() if name in _DISPENSABLE}

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from tailrace.adapters.failures import provider_error
+from tailrace.adapters.shapes import SHAPE_ERRORS, text_of
 from tailrace.adapters.sse import parse_frame
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.arguments import parse_arguments, untangle_arguments
@@ -15,9 +16,7 @@ from tailrace.pipeline.jsontext import dumps, loads, without_lone_surrogates
 from tailrace.pipeline.messages import File, Finish, Image, Json, Opaque, Usage, Wire
 from tailrace.pipeline.turn import Turn
 
-# What valid JSON of the wrong shape raises on its way through a decoder.
-SHAPE_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError)
-_DELTA_OVERHEAD = 16  # Charged for each delta, so that tiny ones cannot pile up for ever.
+DELTA_OVERHEAD = 16  # Charged for each delta, so that tiny ones cannot pile up for ever.
 
 
 class Skipped(Struct, gc=False):
@@ -77,12 +76,13 @@ class Decoder(ABC):
         self._call_ids: set[str] = set()
         self._unfinished_choices: set[int] = set()
         self._has_call = False
-        self._halves: dict[int, str] = {}
+        #: For each block, half a surrogate pair that waits for its other half.
+        self.halves: dict[int, str] = {}
         self._empty_call: Lane | None = None
 
     @abstractmethod
     def quick(self, data: bytes) -> ev.BlockDelta | None:
-        """The frame's one delta. Return None or raise ValueError if it holds anything else."""
+        """The frame's one delta. For any other, None or ValueError, with no state changed."""
 
     def unseen(self, text: str) -> ev.BlockDelta:
         """For `quick` to return when the frame fed a block that has no delta events."""
@@ -126,13 +126,13 @@ class Decoder(ABC):
         for frame in frames:
             head, _, data = frame.partition(b"data:")
             try:
-                delta = None if self._halves or (head and head[-1] != 10) else self.quick(data)
+                delta = None if self.halves or (head and head[-1] != 10) else self.quick(data)
             except (ValueError, RecursionError):
                 delta = None
             if delta is not None:
                 if delta.index >= 0:
                     self.out.append(delta)
-                size += len(delta.text) + _DELTA_OVERHEAD
+                size += len(delta.text) + DELTA_OVERHEAD
                 continue
             only_deltas = False
             self._read_frame(frame)
@@ -186,7 +186,7 @@ class Decoder(ABC):
 
     def keep(self, value: Any) -> Any:
         """Count a value that stays in memory towards the message's size."""
-        self.charge(len(dumps(value)) + _DELTA_OVERHEAD)
+        self.charge(len(dumps(value)) + DELTA_OVERHEAD)
         return value
 
     @property
@@ -243,26 +243,25 @@ class Decoder(ABC):
         return lane
 
     def write(self, lane: Lane, text: Any) -> None:
-        """Add to a block. Half a surrogate pair waits for its other half."""
         if not (text := text_of(text)):
             return
-        text = self._halves.pop(lane.index, "") + text
+        text = self.halves.pop(lane.index, "") + text
         if not text.isascii():
             if "\ud800" <= text[-1] <= "\udbff":
-                text, self._halves[lane.index] = text[:-1], text[-1]
+                text, self.halves[lane.index] = text[:-1], text[-1]
                 self.mended = True
             text = without_lone_surrogates(text)
         self._emit(lane, text)
 
     def _emit(self, lane: Lane, text: str) -> None:
         if text:
-            self.charge(len(text) + _DELTA_OVERHEAD)
+            self.charge(len(text) + DELTA_OVERHEAD)
             lane.pieces.append(text)
             if lane.delta is not None:
                 self.out.append(lane.delta(lane.index, text))
 
     def _shut(self, lane: Lane) -> None:
-        if self._halves.pop(lane.index, ""):
+        if self.halves.pop(lane.index, ""):
             self._emit(lane, "\ufffd")
         del self.lanes[lane.index]
 
@@ -365,23 +364,3 @@ class Decoder(ABC):
                 if key not in self.details:
                     self.keep([key, value])
                 self.details[key] = value
-
-
-def text_of(value: Any) -> str:
-    """A string field that may be null or absent."""
-    if value is None:
-        return ""
-    if type(value) is not str:
-        raise TypeError("expected a string")
-    return value
-
-
-def count(holder: Any, *path: str) -> int | None:
-    for key in path:
-        holder = holder.get(key) if isinstance(holder, dict) else None
-    return holder if type(holder) is int else None
-
-
-def total(*counts: int | None) -> int | None:
-    known = [number for number in counts if number is not None]
-    return sum(known) if known else None

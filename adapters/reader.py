@@ -3,7 +3,8 @@
 from time import monotonic
 from typing import Any
 
-from tailrace.adapters.decoder import SHAPE_ERRORS, Decoder
+from tailrace.adapters.decoder import DELTA_OVERHEAD, Decoder
+from tailrace.adapters.shapes import SHAPE_ERRORS
 from tailrace.adapters.sse import Framer, looks_like_sse
 from tailrace.pipeline.chain import Chain
 from tailrace.pipeline.errors import Error, LimitExceeded, MalformedStream, TruncatedStream
@@ -11,11 +12,14 @@ from tailrace.pipeline.events import Event, has_content
 from tailrace.pipeline.jsontext import JsonScanner, loads
 from tailrace.pipeline.watch import Watch
 
+_FRAME_ENDS = (b"\n\n", b"\r\n\r\n")
+_LONE_FRAME_BYTES = 8192
+
 
 class Reader:
     """Once `over`, the last event was `Done`, or `error` is what should be raised.
 
-    After each call, `decoder.out` holds the events as they were before the stages.
+    After `feed_frames` or `end`, `decoder.out` holds the events as they were before the stages.
     """
 
     def __init__(self, decoder: Decoder, chain: Chain, watch: Watch) -> None:
@@ -27,9 +31,16 @@ class Reader:
         #: The parsed body, if it came as one piece of JSON.
         self.whole: Any = None
         self._chain = chain
+        self._lone_frame_bytes = min(_LONE_FRAME_BYTES, decoder.limits.event_bytes)
 
     def feed(self, chunk: bytes) -> list[Event]:
         """Empty bytes are the end of input."""
+        if self.watch.answering and (deltas := self._lone_delta(chunk)) is not None:
+            chain = self._chain
+            events = chain.feed_deltas(deltas) if deltas else deltas
+            if chain.over:
+                self.over, self.error = True, chain.error
+            return events
         if not chunk:
             return self.end()
         try:
@@ -37,6 +48,29 @@ class Reader:
         except LimitExceeded as error:
             return self.end(error)
         return self.feed_frames(frames)
+
+    def _lone_delta(self, chunk: bytes) -> list[Event] | None:
+        """A shortcut for the usual read at production pace: one whole frame with one delta.
+
+        Caches are cold after each wait, so every call that this saves is about a microsecond.
+        """
+        decoder, size = self.decoder, len(chunk)
+        if size > self._lone_frame_bytes or decoder.size + size > decoder.limits.message_bytes:
+            return None
+        head, _, data = chunk.partition(b"data:")
+        if self.framer.rest or decoder.halves or not data.endswith(_FRAME_ENDS):
+            return None
+        if head and not (head.startswith(b"event:") and head[-1] == 10):
+            return None
+        try:
+            delta = decoder.quick(data)  # With a second frame, it would not be valid JSON.
+        except (ValueError, RecursionError):
+            return None
+        if delta is None:
+            return None
+        decoder.size += len(delta.text) + DELTA_OVERHEAD
+        self.watch.event_at = self.watch.bytes_at = monotonic()
+        return [delta] if delta.index >= 0 else []
 
     def feed_frames(self, frames: list[bytes]) -> list[Event]:
         decoder, watch, chain = self.decoder, self.watch, self._chain

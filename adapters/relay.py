@@ -1,12 +1,12 @@
 """Passes a stream's frames on as they came, until a stage changes their events. No I/O."""
 
 from itertools import groupby
-from time import monotonic
 
-from tailrace.adapters.decoder import _DELTA_OVERHEAD, SHAPE_ERRORS, Decoder
+from tailrace.adapters.decoder import Decoder
 from tailrace.adapters.ledger import Ledger
 from tailrace.adapters.protocols import writer_for
 from tailrace.adapters.reader import Reader
+from tailrace.adapters.shapes import SHAPE_ERRORS
 from tailrace.adapters.writer import payload_of
 from tailrace.pipeline.chain import Chain
 from tailrace.pipeline.errors import Error, LimitExceeded, MalformedStream, ProviderError
@@ -15,7 +15,6 @@ from tailrace.pipeline.messages import Json
 from tailrace.pipeline.stream import Tally
 from tailrace.pipeline.watch import Watch
 
-_FRAME_ENDS = (b"\n\n", b"\r\n\r\n")
 # SDKs that split decoded text into lines would cut an event at these.
 _LINE_LOOKALIKES = {
     "\u2028".encode(): rb"\u2028",
@@ -50,8 +49,6 @@ class Relay(Reader):
         #: Nothing is held, so a frame whose deltas come through the stages can go at once.
         self._in_step = False
         self._is_plain = False
-        #: Below this, no limit can be reached.
-        self._size_for_shortcut = min(decoder.limits.event_bytes, decoder.limits.message_bytes)
         #: What the writer would need to know of the forwarded part of the stream.
         self._landmarks: list[bytes] = []
         self._structure: list[Event] = []
@@ -60,38 +57,18 @@ class Relay(Reader):
         self._unwritten: list[Event] = []
 
     def pass_on(self, chunk: bytes) -> bytes:
-        """`feed` and then `take`, with a shortcut for the usual read: one frame with one delta.
-
-        The bytes that end the stream are left for `take`. Between an SDK's turns on the CPU, each
-        call made here costs about a microsecond a token.
-        """
-        decoder, delta = self.decoder, None
-        head, _, data = chunk.partition(b"data:")
-        if (
-            self._in_step
-            and not self.framer.rest
-            and data.endswith(_FRAME_ENDS)
-            and (not head or (head.startswith(b"event:") and head[-1] == 10))
-            and decoder.size + len(chunk) < self._size_for_shortcut
-        ):
-            try:  # noqa: SIM105
-                delta = decoder.quick(data)  # A second frame would not be valid JSON.
-            except (ValueError, RecursionError):
-                pass
-        if delta is None:
+        """`feed` and then `take`. The bytes that end the stream are left for `take`."""
+        if not self._in_step or (deltas := self._lone_delta(chunk)) is None:
             self.feed(chunk)
             return b"" if self.over else self.take()
-        decoder.size += len(delta.text) + _DELTA_OVERHEAD
-        self.watch.event_at = self.watch.bytes_at = monotonic()
-        deltas: list[Event] = [delta] if delta.index >= 0 else []
         events = self._chain.feed_deltas(deltas) if deltas else deltas
         if events is deltas and chunk.isascii():
             self.tally.events.extend(events)
             mark = self._writer.untidy_mark
-            if mark and (type(delta) is ToolCallDelta or chunk.find(mark) >= 0):
+            if mark and deltas and (type(deltas[0]) is ToolCallDelta or chunk.find(mark) >= 0):
                 return self._writer.tidied_plain(chunk)
             return chunk
-        decoder.out, self.over, self.error = deltas, self._chain.over, self._chain.error
+        self.decoder.out, self.over, self.error = deltas, self._chain.over, self._chain.error
         self._route(chunk.replace(b"\r", b"")[:-2], events, is_plain=True)
         return b"" if self.over else self.take()
 

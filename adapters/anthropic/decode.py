@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 from msgspec import Struct, field
 from msgspec.json import Decoder as JsonDecoder
 
-from tailrace.adapters.decoder import Decoder, Lane, count, text_of, total
+from tailrace.adapters.decoder import Decoder, Lane
+from tailrace.adapters.shapes import count, text_of, total
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.arguments import parse_arguments
 from tailrace.pipeline.errors import MalformedStream

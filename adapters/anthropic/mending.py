@@ -3,8 +3,8 @@
 import re
 
 from tailrace.adapters.anthropic.plain import PlainItems
-from tailrace.adapters.decoder import text_of
 from tailrace.adapters.dialect import INTERRUPTED
+from tailrace.adapters.shapes import text_of
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.turn import Turn
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from tailrace.adapters.anthropic.plain import PlainItems, write_plain
 from tailrace.adapters.chat.fields import thought_in
-from tailrace.adapters.decoder import text_of
 from tailrace.adapters.dialect import (
     Dialect,
     Originals,
@@ -19,6 +18,7 @@ from tailrace.adapters.dialect import (
     without,
 )
 from tailrace.adapters.openai_common import CALL_PARTS, REASONING_PARTS
+from tailrace.adapters.shapes import text_of
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import (
     Block,

@@ -8,7 +8,8 @@ from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tailrace.adapters.decoder import Lane, text_of
+from tailrace.adapters.decoder import Lane
+from tailrace.adapters.shapes import text_of
 from tailrace.pipeline.arguments import parse_arguments
 from tailrace.pipeline.jsontext import JsonScanner, dumps
 from tailrace.pipeline.messages import Json, Opaque, Wire

@@ -8,7 +8,8 @@ from msgspec.json import Decoder as JsonDecoder
 
 from tailrace.adapters.chat.calls import CallAssembler
 from tailrace.adapters.chat.fields import REASONING_FIELDS, VendorFields, thought_in
-from tailrace.adapters.decoder import Decoder, Lane, Skipped, count, text_of
+from tailrace.adapters.decoder import Decoder, Lane, Skipped
+from tailrace.adapters.shapes import count, text_of
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.errors import MalformedStream
 from tailrace.pipeline.messages import Finish, Json, Usage, Wire

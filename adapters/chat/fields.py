@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tailrace.adapters.decoder import text_of
+from tailrace.adapters.shapes import text_of
 from tailrace.pipeline.messages import Json
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")

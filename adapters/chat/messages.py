@@ -5,7 +5,6 @@ from typing import Any
 
 from tailrace.adapters.chat.calls import signature_in
 from tailrace.adapters.chat.fields import REASONING_FIELDS, thought_in
-from tailrace.adapters.decoder import text_of
 from tailrace.adapters.dialect import (
     Dialect,
     Originals,
@@ -20,6 +19,7 @@ from tailrace.adapters.dialect import (
     without,
 )
 from tailrace.adapters.openai_common import CALL_PARTS, REASONING_PARTS, file_name
+from tailrace.adapters.shapes import text_of
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import (
     Block,

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 from tailrace.adapters.chat.fields import MODELLED, REASONING_FIELDS
 from tailrace.adapters.chat.messages import write_call
 from tailrace.adapters.chat.tidy import CHUNK, Tidier, put_usage_last
-from tailrace.adapters.decoder import SHAPE_ERRORS, Decoder
+from tailrace.adapters.decoder import Decoder
 from tailrace.adapters.dialect import present, without
+from tailrace.adapters.shapes import SHAPE_ERRORS
 from tailrace.adapters.sse import write_frame
 from tailrace.adapters.writer import ChunkWriter, payload_of
 from tailrace.pipeline import events as ev

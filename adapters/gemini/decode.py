@@ -6,9 +6,10 @@ from typing import Any, ClassVar, Literal
 from msgspec import Raw, Struct
 from msgspec.json import Decoder as JsonDecoder
 
-from tailrace.adapters.decoder import Decoder, Lane, Skipped, count, text_of, total
+from tailrace.adapters.decoder import Decoder, Lane, Skipped
 from tailrace.adapters.gemini.partial import PartialArguments
 from tailrace.adapters.gemini.parts import other_part
+from tailrace.adapters.shapes import count, text_of, total
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.errors import MalformedStream
 from tailrace.pipeline.jsontext import dumps

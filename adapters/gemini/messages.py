@@ -5,9 +5,9 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
-from tailrace.adapters.decoder import text_of
 from tailrace.adapters.dialect import Dialect, Originals, by_content, present, stored_call, without
 from tailrace.adapters.gemini.parts import SIGNATURE_KEYS, field, other_part, spelling
+from tailrace.adapters.shapes import text_of
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import (
     Block,

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Any
 
-from tailrace.adapters.decoder import text_of
+from tailrace.adapters.shapes import text_of
 from tailrace.pipeline.messages import File, Image, Json, Opaque, Wire
 
 SIGNATURE_KEYS = ("thoughtSignature", "thought_signature")

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 from msgspec import Struct
 from msgspec.json import Decoder as JsonDecoder
 
-from tailrace.adapters.decoder import Decoder, Lane, count, text_of
+from tailrace.adapters.decoder import Decoder, Lane
 from tailrace.adapters.responses.items import item_text, opaque_item
+from tailrace.adapters.shapes import count, text_of
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.errors import MalformedStream
 from tailrace.pipeline.jsontext import dumps

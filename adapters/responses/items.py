@@ -1,6 +1,6 @@
 """Reading Responses items, which have one form in replies and in requests."""
 
-from tailrace.adapters.decoder import text_of
+from tailrace.adapters.shapes import text_of
 from tailrace.pipeline.messages import Json, Opaque, Wire
 
 

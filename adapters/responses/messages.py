@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from tailrace.adapters.decoder import text_of
 from tailrace.adapters.dialect import (
     Dialect,
     Originals,
@@ -21,6 +20,7 @@ from tailrace.adapters.dialect import (
 )
 from tailrace.adapters.openai_common import CALL_PARTS, REASONING_PARTS, file_name
 from tailrace.adapters.responses.items import item_text, opaque_item
+from tailrace.adapters.shapes import text_of
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import (
     Block,

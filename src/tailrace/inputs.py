@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
-from tailrace.adapters.decoder import SHAPE_ERRORS
 from tailrace.adapters.dialect import as_tool, with_known_role
 from tailrace.adapters.protocols import dialect_for
+from tailrace.adapters.shapes import SHAPE_ERRORS
 from tailrace.adapters.unsendable import UNNUMBERED
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import Json, Message, Text
