@@ -30,6 +30,7 @@ def clean_environment(monkeypatch, tmp_path):
         if name.startswith(_AMBIENT) or name.upper().endswith(("_PROXY", "_API_KEY")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path / "gcloud"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))  # google-auth would run gcloud.
 
 
 @pytest.fixture

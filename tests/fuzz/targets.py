@@ -125,7 +125,8 @@ def _seeds():
         yield markups, b"\3" + text.encode()
     yield (
         answers,
-        b'<think>{"a": 1}</think>Here:\n```json\n{"a": [1, "}"]}\n```\nnot ALLOW.\n**Verdict:** BLOCK\nQUERY: x',
+        b'<think>{"a": 1}</think>Here:\n```json\n{"a": [1, "}"]}\n```\n'
+        b"not ALLOW.\n**Verdict:** BLOCK\nQUERY: x",
     )
 
 

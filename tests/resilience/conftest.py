@@ -6,12 +6,6 @@ import trustme
 from tests.resilience.logins import Google
 
 
-@pytest.fixture(autouse=True)
-def no_gcloud(monkeypatch, tmp_path):
-    """google-auth would run it to ask for the project."""
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-
-
 @pytest.fixture
 def google(serve, tmp_path):
     (tmp_path / "gcloud").mkdir()
