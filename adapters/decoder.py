@@ -26,14 +26,14 @@ class Skipped(Struct, gc=False):
 class Lane:
     """An open block. `data` is the provider's own object for it, as far as it has come."""
 
-    __slots__ = ("data", "delta", "index", "pieces", "signature")
+    __slots__ = ("data", "delta", "index", "name", "pieces", "signature")
 
     def __init__(self, index: int, delta: type[ev.BlockDelta] | None, data: Json) -> None:
         self.index = index
         self.delta = delta
         self.data = data
         self.pieces: list[str] = []
-        self.signature = ""
+        self.name = self.signature = ""
 
 
 class Decoder(ABC):
@@ -74,6 +74,7 @@ class Decoder(ABC):
         self.size = 0
         self._count = 0
         self._call_ids: set[str] = set()
+        self.has_other_choices = False
         self._unfinished_choices: set[int] = set()
         self._has_call = False
         #: For each block, half a surrogate pair that waits for its other half.
@@ -169,7 +170,7 @@ class Decoder(ABC):
 
     def other_choice(self, index: int, finished: bool) -> None:
         """Choices after the first are not read, but a transport passes them on."""
-        self.working = True
+        self.working = self.has_other_choices = True
         self.mended |= self.complete  # They must not wait for the first one's end.
         if finished:
             self._unfinished_choices.discard(index)
@@ -234,6 +235,7 @@ class Decoder(ABC):
         if not call_id or (call_id in self._call_ids and self.mend("a call repeated an id")):
             call_id = self.turn.new_call_id(self.id, lane.index, name)
         self._call_ids.add(call_id)
+        lane.name = name
         self.out.append(ev.ToolCallStart(lane.index, call_id, name))
         return lane
 
@@ -333,13 +335,19 @@ class Decoder(ABC):
         self.settle()
         for lane in list(self.lanes.values()):
             self.close(lane)
-        self._end_empty_call(proper)
+        self._end_empty_call(proper and not (self.raw_finish is None and self._wants_arguments()))
         if finish == "stop" and self._has_call:
             finish = "tool_calls"
             if "tool_calls" in self.finishes.values():  # The protocol had a word for it.
                 self.mended |= self.turn.repair("finish_corrected", "the turn stopped with calls")
         self.out += (self._metadata(), ev.Done(finish, self.raw_finish))
         self.done = True
+
+    def _wants_arguments(self) -> bool:
+        """Gateways add `[DONE]` to a cut stream. Then only a tool's schema can show the cut."""
+        tools = self.turn.request.tools
+        needy = {tool.name for tool in tools if (tool.parameters or {}).get("required")}
+        return self._empty_call is not None and self._empty_call.name in needy
 
     def abort(self) -> None:
         """The reply failed. Keep what did arrive: the usage, and calls that are whole."""

@@ -211,6 +211,8 @@ def segment(text: str) -> str:
 
 def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
     for name, value in headers.items():
+        if not (isinstance(name, str) and isinstance(value, str)):
+            raise InvalidRequest(f"the header {name!r} must have a string for its name and value")
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not (
             value.isascii() and value.isprintable()
         ):

@@ -1,13 +1,13 @@
 """The stream that callers iterate."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing
 from operator import length_hint
 from typing import Protocol, Self
 
 from tailrace.pipeline.accumulator import Accumulator
 from tailrace.pipeline.driver import Driver
-from tailrace.pipeline.errors import Error
+from tailrace.pipeline.errors import Error, TruncatedStream
 from tailrace.pipeline.events import Done, Event
 from tailrace.pipeline.messages import Block, Message
 from tailrace.pipeline.notices import Notice
@@ -47,17 +47,32 @@ class Stream:
     Nothing is read ahead of the consumer. Leaving `async with` closes the connection.
     """
 
-    def __init__(self, turn: Turn, events: "Events", ended: Ended | None = None) -> None:
+    def __init__(
+        self,
+        turn: Turn,
+        events: "Events",
+        ended: Ended | None = None,
+        replies: Sequence[Reply] = (),
+    ) -> None:
         self._turn = turn
+        self._replies = replies
         self._tally = tally = Tally(turn, ended)
         # The generator must not refer back to the stream, or neither is freed without the GC.
         self._events = events(tally)
 
     def __aiter__(self) -> AsyncIterator[Event]:
-        return self._events
+        return self
 
     def __anext__(self) -> Awaitable[Event]:
-        return anext(self._events)
+        if self._tally.abandoned:
+            return self._refuse()
+        return self._events.__anext__()
+
+    async def _refuse(self) -> Event:
+        await self._events.aclose()
+        error = TruncatedStream("the stream was closed, or a read of it cancelled, before its end")
+        self._tally.end(error)
+        raise error
 
     async def __aenter__(self) -> Self:
         return self
@@ -66,14 +81,21 @@ class Stream:
         await self.aclose()
 
     async def aclose(self) -> None:
-        await self._events.aclose()
+        """If another task is reading, its read raises."""
+        self._tally.leave()
+        if not self._events.ag_running:  # type: ignore[attr-defined]
+            await self._events.aclose()
+        elif self._replies:
+            await self._replies[-1].aclose()
 
     async def collect(self) -> Message:
         """Read to the end, close, and return the final message."""
         self._tally.wanted = False
         async with self:
-            async for _ in self._events:
+            async for _ in self:
                 pass
+        if self._tally.error is not None:
+            raise self._tally.error
         return self.message
 
     @property
@@ -102,6 +124,13 @@ class Tally:
         self.undelivered: Iterator[Event] = iter(())
         #: False when nobody will look at single events.
         self.wanted = True
+        self.error: Error | None = None
+        #: The events stopped short of both `Done` and an error.
+        self.abandoned = False
+        self._has_ended = False
+
+    def leave(self) -> None:
+        self.abandoned = not self._has_ended
 
     def fold(self) -> None:
         delivered = len(self.events) - length_hint(self.undelivered)
@@ -121,6 +150,7 @@ class Tally:
         return self._message
 
     def end(self, error: Error | None) -> None:
+        self.error, self._has_ended, self.abandoned = error, True, False
         if error is not None:
             self._accumulator.fail()
             self._message = None
@@ -145,6 +175,9 @@ def from_reply(open_reply: Callable[[], Awaitable[Reply]]) -> Events:
                 yield metadata
             tally.end(error)
             raise
+        except BaseException:
+            tally.leave()
+            raise
         reader, unfolded = reply.reader, tally.events
         read, feed = reply.read, reader.feed
         batch = reply.first
@@ -157,6 +190,9 @@ def from_reply(open_reply: Callable[[], Awaitable[Reply]]) -> Events:
                         yield event
                 if reader.over:
                     break
+                if tally.abandoned:  # Another task closed it while it was being opened.
+                    batch = reply.broke(TruncatedStream("the stream was closed before its end"))
+                    continue
                 if len(unfolded) > _FOLD_AFTER:
                     tally.fold()
                 try:
@@ -166,6 +202,7 @@ def from_reply(open_reply: Callable[[], Awaitable[Reply]]) -> Events:
                 else:
                     batch = feed(chunk)
         finally:
+            tally.leave()
             await reply.aclose()
             if reader.over and reader.error is None and not length_hint(tally.undelivered):
                 tally.end(None)  # Also when the caller stopped at Done.
@@ -188,6 +225,8 @@ def from_events(source: AsyncGenerator[Event]) -> Events:
         except Error as error:
             tally.end(error)
             raise
+        finally:
+            tally.leave()
 
     return events
 
@@ -198,7 +237,13 @@ def open_stream(
     open_reply: Callable[[], Awaitable[Reply]],
     ended: Ended | None = None,
 ) -> Stream:
-    events = from_reply(open_reply)
+    replies: list[Reply] = []
+
+    async def open_and_keep() -> Reply:
+        replies.append(await open_reply())
+        return replies[-1]
+
+    events = from_reply(open_and_keep)
     if driver.has_hops:
         events = from_events(driver.hops(events(Tally(turn)), turn))
-    return Stream(turn, events, ended)
+    return Stream(turn, events, ended, replies)

@@ -62,5 +62,9 @@ class Watch:
         """Whether it counts though no read is waiting: a keep-alive gave the consumer nothing."""
         return self.bytes_at > self.event_at or self.turn_is_over()
 
+    @property
+    def turn_started(self) -> float:
+        return self._turn.started
+
     def turn_is_over(self) -> bool:
         return (self._turn.deadline or inf) <= monotonic()

@@ -15,7 +15,7 @@ from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Finish, Json, Opaque, Usage, Wire
 from tailrace.pipeline.turn import Turn
 
-_ENVELOPE = {"id", "type", "role", "model", "content", "usage", "stop_reason", "delta"}
+_ENVELOPE = {"id", "type", "role", "model", "content", "usage", "stop_reason", "delta", "error"}
 _DELTA_FIELDS = {
     "text_delta": ("text", ev.TextDelta),
     "thinking_delta": ("thinking", ev.ThinkingDelta),

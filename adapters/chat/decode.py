@@ -16,8 +16,8 @@ from tailrace.pipeline.messages import Finish, Json, Usage, Wire
 from tailrace.pipeline.turn import Turn
 
 _FAILURES = ("error", "network_error", "abort", "insufficient_system_resource")
-_ENVELOPE = {"id", "object", "created", "model", "choices", "usage", "obfuscation", "p"}
-_CHOICE = {"index", "delta", "message", "text", "finish_reason", "logprobs", "token_ids"}
+_ENVELOPE = {"id", "object", "created", "model", "choices", "usage", "obfuscation", "p", "error"}
+_CHOICE = {"index", "delta", "message", "text", "finish_reason", "logprobs", "token_ids", "error"}
 _ABSENT = Raw()
 
 
@@ -90,7 +90,7 @@ class ChatDecoder(Decoder):
         super().__init__(turn, secrets)
         self._text: Lane | None = None
         self._thinking: Lane | None = None
-        self._thought = False
+        self._thought = self._has_deltas = self._has_first_choice = False
         self._calls = CallAssembler(self)
         self._fields = VendorFields()
         self._native_finish = ""
@@ -132,41 +132,51 @@ class ChatDecoder(Decoder):
     def event(self, event: Json, name: bytes) -> None:
         self.identify(event.get("id"), event.get("model"))
         self.note_usage(event.get("usage") or (event.get("x_groq") or {}).get("usage"))
+        choices = event.get("choices") or ()
+        if event.get("object") == "error" or (
+            not (choices or "usage" in event) and _is_error(event)
+        ):
+            raise self.failure(event)
         self.note_details(event, _ENVELOPE)
-        for choice in event.get("choices") or ():
+        for choice in choices:
             if choice.get("index"):
-                if choice.get("delta") or choice.get("finish_reason"):
+                if any(map(choice.get, ("delta", "message", "finish_reason"))):
                     self.other_choice(choice["index"], bool(choice.get("finish_reason")))
             else:
-                self._choice(choice)
-        if event.get("error") or event.get("object") == "error":
+                self._choice(choice, failed=bool(event.get("error")))
+        if event.get("error"):
             raise self.failure(event)
         if count(event, "base_resp", "status_code"):
             raise self.failure(event["base_resp"])
 
     def whole(self, body: Any) -> None:
         if type(body) is not dict or not (body.get("choices") or body.get("error")):
-            raise self.failure(body) if _is_error(body) else MalformedStream("no choices came")
+            failed = type(body) is list or _is_error(body)
+            raise self.failure(body) if failed else MalformedStream("no choices came")
         self._calls.separate = True
         self.event(body, b"")
         self.finish()
 
     def sentinel(self) -> None:
-        self.finish()
+        self.complete = True
+        self.end()
 
-    def _choice(self, choice: Json) -> None:
+    def _choice(self, choice: Json, failed: bool) -> None:
+        """When the chunk has `failed`, its own error says more than the finish reason."""
+        self._has_first_choice = True
         self.note_usage(choice.get("usage"))
         self.note_details(choice, _CHOICE)
         delta = choice.get("delta")
-        if delta is None and not self.lanes:
-            delta = choice.get("message")
+        # Beside deltas, a message only repeats them.
+        self._has_deltas |= bool(delta) and not self._calls.separate
+        delta = delta if self._has_deltas else choice.get("message") or delta
         before = len(self.out)
         if delta:
             self._delta(delta)
         self.mended |= self.complete and len(self.out) > before
         if choice.get("error"):
             raise self.failure(choice)
-        if reason := text_of(choice.get("finish_reason")):
+        if not failed and (reason := text_of(choice.get("finish_reason"))):
             self._finish_reason(reason, text_of(choice.get("native_finish_reason")).lower())
 
     def _finish_reason(self, reason: str, native: str) -> None:
@@ -181,6 +191,8 @@ class ChatDecoder(Decoder):
         self.complete = True
 
     def finish_kind(self) -> Finish:
+        if self.has_other_choices and not self._has_first_choice:
+            raise MalformedStream("the reply has no choice with index 0")
         finish = super().finish_kind()
         hidden_cut = finish == "stop" and self.finishes.get(self._native_finish) == "length"
         return "length" if hidden_cut else finish
@@ -261,5 +273,12 @@ class ChatDecoder(Decoder):
         )
 
 
-def _is_error(body: Any) -> bool:
-    return type(body) is list or any(key in body for key in ("message", "detail", "base_resp"))
+def _is_error(body: Json) -> bool:
+    """Gateways report failures in shapes of their own, which have no choices."""
+    said = body.get("detail") or (type(body.get("message")) is str and body["message"])
+    is_chatter = body.get("type") in ("ping", "keepalive", "heartbeat", "status", "info")
+    return bool(
+        body.get("type") == "error"
+        or (said and not is_chatter)
+        or count(body, "base_resp", "status_code")
+    )

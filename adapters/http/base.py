@@ -95,3 +95,13 @@ def connection_failed(url: str, cause: BaseException, hung_up: bool) -> Connecti
     error = ConnectionFailed(f"no response from {host} ({reason})", transient=not untrusted)
     error.hung_up = hung_up
     return error
+
+
+def closed_under_it() -> ConnectionFailed:
+    return ConnectionFailed("the client was closed before the turn had ended")
+
+
+async def close_iterator(chunks: Any) -> None:
+    """One that another task is reading cannot be closed. Closing its connection will end it."""
+    if hasattr(chunks, "aclose") and not getattr(chunks, "ag_running", False):
+        await chunks.aclose()

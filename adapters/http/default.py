@@ -1,10 +1,17 @@
 """The HTTP that Tailrace uses when the caller brings none."""
 
 import asyncio
+from time import monotonic
 from typing import Any
 from urllib.request import getproxies
 
-from tailrace.adapters.http.base import Outgoing, Response, Sender, unusable_environment
+from tailrace.adapters.http.base import (
+    Outgoing,
+    Response,
+    Sender,
+    closed_under_it,
+    unusable_environment,
+)
 from tailrace.adapters.http.over_httpx import HttpxSender, library_of, on_asyncio
 from tailrace.pipeline.watch import Watch
 
@@ -14,10 +21,13 @@ class DefaultSender(Sender):
 
     def __init__(self, blocking: bool = False) -> None:
         self._blocking = blocking
+        self._closed_at = 0.0
         self._senders: dict[tuple[Any, Any], Sender] = {}
         self._proxies: list[tuple[Any, str | None]] | None = None
 
     async def send(self, outgoing: Outgoing, watch: Watch) -> Response:
+        if watch.turn_started < self._closed_at:  # Closing is what broke its last attempt.
+            raise closed_under_it()
         if not self._blocking and on_asyncio():
             proxy = self._proxy_for(outgoing.url)
             if proxy is None or proxy.startswith("http"):  # aiohttp speaks no SOCKS.
@@ -72,6 +82,6 @@ class DefaultSender(Sender):
         return next((proxy for pattern, proxy in self._proxies if pattern.matches(parsed)), None)
 
     async def aclose(self) -> None:
-        loop = self._loop()
+        loop, self._closed_at = self._loop(), monotonic()
         for key in [key for key in list(self._senders) if key[0] is loop]:
             await self._senders.pop(key).aclose()

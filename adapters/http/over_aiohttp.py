@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from io import BytesIO
 from math import inf
+from weakref import WeakSet
 
 import aiohttp
 from yarl import URL
@@ -18,10 +19,11 @@ from tailrace.adapters.http.base import (
     Outgoing,
     Response,
     Sender,
+    closed_under_it,
     connection_failed,
     unusable_environment,
 )
-from tailrace.pipeline.errors import Error
+from tailrace.pipeline.errors import Error, TruncatedStream
 from tailrace.pipeline.watch import Watch
 
 _HANG_UPS = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
@@ -51,6 +53,7 @@ class AiohttpSender(Sender):
     """For one event loop."""
 
     def __init__(self, proxy: str | None) -> None:
+        self.responses: WeakSet[_Response] = WeakSet()
         self._proxy = proxy
         self._owner = _session()
         self._session: aiohttp.ClientSession | None = None
@@ -83,6 +86,8 @@ class AiohttpSender(Sender):
         raise failure  # Out here it is not chained to aiohttp's error, which carries the key.
 
     async def aclose(self) -> None:
+        for response in list(self.responses):  # Closing the session would not wake their readers.
+            response.abort(closed_under_it())
         await self._owner.aclose()
 
 
@@ -117,7 +122,9 @@ def _payload(content: bytes) -> bytes | aiohttp.BytesIOPayload:
 
 
 class _Response(Response):
-    def __init__(self, response: aiohttp.ClientResponse, watch: Watch, sender: Sender) -> None:
+    def __init__(
+        self, response: aiohttp.ClientResponse, watch: Watch, sender: AiohttpSender
+    ) -> None:
         self.status = response.status
         self.headers = response.headers
         self._body = body = Body.take_over(response.content)
@@ -125,19 +132,27 @@ class _Response(Response):
         self._response = response
         self._watch = watch
         self._sender = sender  # Its session must outlive this response.
-        self._alarm = None if body is None or body.is_eof() else Alarm(watch, self._interrupt)
+        self._alarm: Alarm | None = None
+        if body is not None and not body.is_eof():
+            self._alarm = Alarm(watch, self._interrupt)
+            sender.responses.add(self)
 
     def _interrupt(self) -> bool:
         if self._body is None or not (self._body.is_awaited or self._watch.is_inexcusable()):
             return False
-        self._body.abort(self._watch.error())
-        self._response.close()
+        self.abort(self._watch.error())
         return True
+
+    def abort(self, error: Error) -> None:
+        if self._body is not None:
+            self._body.abort(error)
+        self._response.close()
 
     async def aclose(self, finished: bool = False) -> None:
         response = self._response
         if self._alarm is not None:
             self._alarm.stop()
+            self._sender.responses.discard(self)
         try:
             if finished and not response.content.is_eof():
                 with suppress(Exception):
@@ -146,5 +161,7 @@ class _Response(Response):
         finally:
             if response.content.is_eof():
                 response.release()
+            elif self._body is not None and self._body.is_awaited:  # By another task.
+                self.abort(TruncatedStream("the stream was closed before its end"))
             else:
                 response.close()

@@ -14,7 +14,15 @@ from typing import Any, TypeVar
 import anyio
 
 from tailrace.adapters.http.alarm import Alarm
-from tailrace.adapters.http.base import DRAIN_SECONDS, Outgoing, Response, Sender, connection_failed
+from tailrace.adapters.http.base import (
+    DRAIN_SECONDS,
+    Outgoing,
+    Response,
+    Sender,
+    close_iterator,
+    closed_under_it,
+    connection_failed,
+)
 from tailrace.pipeline.errors import Error, MalformedStream, StreamTimeout
 from tailrace.pipeline.watch import Watch
 
@@ -59,6 +67,8 @@ class HttpxSender(Sender):
         return await carrier.handle_async_request(request)
 
     async def send(self, outgoing: Outgoing, watch: Watch) -> Response:
+        if getattr(self._carrier, "is_closed", False):
+            raise closed_under_it()
         library = library_of(outgoing.original or self._carrier)
         request = self._request(outgoing, library, watch)
         try:
@@ -218,9 +228,7 @@ class _AsyncResponse(_HttpxResponse):
                     await anext(self._chunks, None)
         finally:
             with anyio.CancelScope(shield=True):
-                close: Callable[[], Awaitable[None]] | None = getattr(self._chunks, "aclose", None)
-                if close is not None:
-                    await close()
+                await close_iterator(self._chunks)
                 await self._response.aclose()
 
 

@@ -74,6 +74,9 @@ class Assembly:
     def __init__(self, **options: Unpack[Options]) -> None:
         if unknown := options.keys() - Options.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        for name, kind in (("limits", Limits), ("timeouts", Timeouts)):
+            if not isinstance(options.get(name), kind | None):
+                raise InvalidRequest(f"{name} must be a tailrace.{kind.__name__}(...)")
         disable = options.get("disable", ())
         disabled = frozenset([disable] if isinstance(disable, str) else disable)
         if unknown := set(disabled - _SWITCHES):

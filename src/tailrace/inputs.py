@@ -1,9 +1,11 @@
 """The forms in which callers give messages and tools."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypedDict
 
 from tailrace.adapters.dialect import as_tool, with_known_role
+from tailrace.adapters.openai_common import parse_tool_choice
 from tailrace.adapters.protocols import dialect_for
 from tailrace.adapters.shapes import SHAPE_ERRORS
 from tailrace.adapters.unsendable import UNNUMBERED
@@ -23,7 +25,7 @@ class Parameters(TypedDict, total=False):
 
     system: str | None
     tools: Iterable[Tool | Mapping[str, Any]] | None
-    tool_choice: str | ToolChoice | None
+    tool_choice: str | ToolChoice | Mapping[str, Any] | None
     thinking: ThinkingLevel | None
     max_tokens: int | None
     temperature: float | None
@@ -46,10 +48,15 @@ def build_request(messages: Messages, parameters: Parameters) -> Request:
     history = read_messages(messages)
     if not history:
         raise InvalidRequest("there are no messages to send")
+    if extra is not None and not isinstance(extra, dict):
+        raise InvalidRequest(f"extra must be a dict, not {type(extra).__name__}")
     if system := parameters.get("system"):
+        if not isinstance(system, str):
+            raise InvalidRequest("system must be a string; a system message may have parts")
         history.insert(0, Message("system", Message.system(system).blocks, id=UNNUMBERED))
     tools, native_tools = _read_tools(parameters.get("tools") or ())
-    choice = _read_choice(parameters.get("tool_choice"), tools)
+    # Call recovery must know the choice, however it was given.
+    choice = _read_choice(parameters.get("tool_choice") or _choice_in(extra or {}), tools)
     if choice and choice.mode == "required" and not (tools or native_tools):
         raise InvalidRequest("tool_choice requires a call, but there are no tools")
     return Request(
@@ -124,8 +131,27 @@ def _read_tools(given: Iterable[Any]) -> tuple[tuple[Tool, ...], tuple[Json, ...
     return tuple(tools), tuple(native)
 
 
-def _read_choice(given: str | ToolChoice | None, tools: tuple[Tool, ...]) -> ToolChoice | None:
+def _choice_in(extra: Json) -> ToolChoice | None:
+    """A choice that is in the protocol's own form. One that names no function is not ours."""
+    with suppress(*SHAPE_ERRORS):
+        if "toolConfig" in extra:
+            return dialect_for("gemini").parse_parameters(extra).tool_choice
+        choice = _wire_choice(extra.get("tool_choice"))
+        return choice if choice and all(choice.names) else None
+    return None
+
+
+def _wire_choice(given: Any) -> ToolChoice | None:
+    if isinstance(given, Mapping) and given.get("type") in ("auto", "none", "any", "tool"):
+        return dialect_for("anthropic").parse_parameters({"tool_choice": given}).tool_choice
+    return parse_tool_choice(given)
+
+
+def _read_choice(given: object, tools: tuple[Tool, ...]) -> ToolChoice | None:
     match given:
+        case Mapping():
+            with suppress(*SHAPE_ERRORS):
+                given = _wire_choice(given)
         case "auto" | "none" | "required":
             return ToolChoice(given)
         case str():

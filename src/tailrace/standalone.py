@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Unpack
 import anyio.lowlevel
 
 from tailrace.adapters.body import WireBody
-from tailrace.adapters.http.base import Response
+from tailrace.adapters.http.base import Response, close_iterator
 from tailrace.adapters.protocols import ProtocolName, decoder_for, dialect_for
 from tailrace.adapters.reader import Reader
 from tailrace.adapters.reply import Reply
@@ -80,9 +80,8 @@ class _Chunks(Response):
         return piece
 
     async def aclose(self, finished: bool = False) -> None:
-        if close := getattr(self._chunks, "aclose", None):
-            with anyio.CancelScope(shield=True):
-                await close()
+        with anyio.CancelScope(shield=True):
+            await close_iterator(self._chunks)
 
 
 def decode_chunks(

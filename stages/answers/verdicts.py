@@ -16,9 +16,10 @@ from tailrace.stages.answers.wording import (
     sentences,
 )
 
-_STRUCK_OUT = re.compile(r"~~[^~]{1,200}~~")
+# Struck out, or beside a box that is not ticked.
+_RULED_OUT = re.compile(r"~~[^~]{1,200}~~|(?:\[ \]|\( \)|☐)[^\[(☐☑☒]{0,200}")
 _DECORATION = re.compile(
-    r"<[/|]?[a-z_]++\|?>|\\(?:boxed|text\w*|math\w*)|[*_`\"“”#$\[\]{}|<]|(?<!-)>"
+    r"\[x\]|\(x\)|<[/|]?[a-z_]++\|?>|\\(?:boxed|text\w*|math\w*)|[*_`\"“”#$\[\]{}|<]|(?<!-)>"
 )
 _SINGLE_QUOTES = re.compile(rf"['‘’](?={MARK})|(?<={MARK})['’]")
 _OPENS_WITH_LABEL = re.compile(
@@ -99,7 +100,7 @@ class Labels:
         return Reading(label, fields)
 
     def _marked(self, line: str) -> _Marked:
-        line = _STRUCK_OUT.sub(" ", line.replace(MARK, " "))
+        line = _RULED_OUT.sub(" ", line.replace(MARK, " "))
         found = list(self._pattern.finditer(line))
         text = _DECORATION.sub(" ", _SINGLE_QUOTES.sub("", self._pattern.sub(MARK, line).lower()))
         labels = [self._longest_first[(match.lastindex or 1) - 1] for match in found]

@@ -15,6 +15,7 @@ _CLAUSE_BREAK = re.compile(
     r"(?:[,;:—–(→]|(?<!!)=| -+ |\b(?:but|so|therefore|thus|hence|because|however|and(?= my ))\b)"
     r"(?! ?that\b)"
 )
+_ANYTHING_BUT = re.compile(r"\b(?:anything|everything) but\b")
 _INSERTED_REMARK = re.compile(r",[^,\0]{0,80},(?= that\b)")
 _NEGATION_BEFORE = re.compile(
     r"n['’]t\b|[¬≠]|!=|\b(?:not|no|never|ever|neither|nor|cannot|cant|dont|nothing|without|unable"
@@ -73,7 +74,7 @@ def sentences(text: str, emphatic: list[bool]) -> Iterator[Sentence]:
     """`emphatic` says of each label whether it was written in capitals."""
     emphases = iter(emphatic)
     for sentence in re.split(r"(?<=[.!?]) ", text):
-        parts = _INSERTED_REMARK.sub("", sentence).split(MARK)
+        parts = _ANYTHING_BUT.sub("not", _INSERTED_REMARK.sub("", sentence)).split(MARK)
         stances = [_stance(parts, number, next(emphases)) for number in range(1, len(parts))]
         yield Sentence(bool(_RETRACTION.match(sentence)), stances)
 

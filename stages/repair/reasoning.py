@@ -102,7 +102,12 @@ def takes_thinking(block: Thinking, message: Message, target: Target) -> bool:
     """For a turn whose signatures are valid at the target."""
     if block.tags:
         return by_same_model(message, target)
-    return bool(block.signature) or target.profile.unsigned_thinking
+    if block.signature:
+        return True
+    # A signature comes last, so a cut block lacks one even where the target would insist on it.
+    was_cut = message.origin is not None and message.finish in (None, "error")
+    may_be_unsigned = bool(block.channel) or not (was_cut and block is message.blocks[-1])
+    return target.profile.unsigned_thinking and may_be_unsigned
 
 
 def sign_calls(messages: Messages, turn: Turn) -> Messages:

@@ -12,7 +12,7 @@ import pytest
 
 import tailrace
 from tailrace.testing import Answer, Raw
-from tests.helpers import chunk, drain, each_protocol, eventually, sse
+from tests.helpers import FAST_RETRY, chunk, drain, each_protocol, eventually, sse
 
 FIRST = sse(chunk(content="first"))
 pytestmark = pytest.mark.parametrize(
@@ -140,3 +140,51 @@ async def test_a_compressed_stream_is_read(serve, connect):
 async def test_an_empty_response_is_an_error(serve, connect, reply):
     async with connect(serve(reply), disable=["retry"]) as model:
         assert isinstance((await drain(model.stream("q"))).error, tailrace.TruncatedStream)
+
+
+@pytest.mark.parametrize("reply", [Raw(FIRST, end="hang"), Raw(status=None, end="hang")])
+async def test_closing_the_model_ends_its_turns_and_sends_nothing_more(serve, library, reply):
+    provider, outcomes = serve(reply), []
+    client = library and library.AsyncClient()
+    model = provider.model(http_client=client, stages=[FAST_RETRY])
+
+    async def turn():
+        outcomes.append(await drain(model.stream("q")))
+
+    with anyio.fail_after(10):
+        async with anyio.create_task_group() as group:
+            group.start_soon(turn)
+            await eventually(lambda: provider.requests)
+            await anyio.sleep(0.1)
+            await (client or model).aclose()
+    assert isinstance(outcomes[0].error, tailrace.Error)
+    assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize("stages", [[], [passing]])
+async def test_a_stream_whose_read_was_cancelled_does_not_end_quietly(serve, connect, stages):
+    async with connect(serve(Raw(FIRST, end="hang")), stages=stages) as model:
+        async with model.stream("q") as stream:
+            events = aiter(stream)
+            while not stream.message.text:
+                await anext(events)
+            with anyio.move_on_after(0.05):
+                await anext(events)
+            with pytest.raises(tailrace.TruncatedStream):
+                await anext(events)
+        with pytest.raises(tailrace.TruncatedStream):
+            await stream.collect()
+
+
+async def test_another_task_can_stop_a_stream(serve, connect):
+    async def stop():
+        await eventually(lambda: stream.message.text)
+        await stream.aclose()
+
+    async with connect(serve(Raw(FIRST, end="hang"))) as model:
+        stream = model.stream("q")
+        with anyio.fail_after(10):
+            async with anyio.create_task_group() as group:
+                group.start_soon(stop)
+                outcome = await drain(stream)
+    assert (type(outcome.error), outcome.message.text) == (tailrace.TruncatedStream, "first")

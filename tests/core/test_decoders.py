@@ -359,3 +359,44 @@ def test_gemini_a_blocked_prompt_is_filtered_and_a_malformed_call_raises():
         == "content_filter"
     )
     assert isinstance(gemini(finish="MALFORMED_FUNCTION_CALL").error, tailrace.MalformedStream)
+
+
+# Odd shapes of chat
+
+
+def test_chat_a_chunks_own_error_outranks_its_finish_reason():
+    failing = {**chunk("error"), "error": {"code": 429, "message": "Slow down"}}
+    outcome = decoded(sse(chunk(content="a"), failing))
+    assert (outcome.error.message, outcome.error.rate_limited) == ("Slow down", True)
+    assert outcome.message.details is None  # An error may echo the key.
+
+
+@pytest.mark.parametrize(
+    "failure", [{"type": "error"}, {"code": "InternalError", "message": "no"}, {"detail": "no"}]
+)
+def test_chat_a_gateways_error_is_not_passed_over(failure):
+    outcome = decoded(sse(chunk(content="a"), failure, "[DONE]"))
+    assert isinstance(outcome.error, tailrace.ProviderError)
+
+
+def test_chat_a_message_is_read_only_where_there_are_no_deltas():
+    def message(text, **rest):
+        return {"choices": [{"message": {"content": text}, **rest}]}
+
+    assert decoded(sse(message("a"), message("b"), "[DONE]")).message.text == "ab"
+    assert decoded(sse(chunk(content="a"), message("a"), "[DONE]")).message.text == "a"
+    assert decoded(json.dumps(message("a", delta={})).encode()).message.text == "a"
+
+
+@pytest.mark.parametrize("finish", [None, "stop"])
+def test_chat_text_under_another_index_is_not_an_empty_success(finish):
+    other = {"choices": [{"index": 1, "delta": {"content": "a"}, "finish_reason": finish}]}
+    assert decoded(sse(other, "[DONE]")).error is not None
+
+
+@pytest.mark.parametrize(("required", "calls"), [([], [("f", {})]), (["a"], [])])
+def test_chat_with_no_finish_reason_empty_arguments_must_suit_the_tool(required, calls):
+    request = {"tools": [{"name": "f", "parameters": {"type": "object", "required": required}}]}
+    named = chunk(tool_calls=[{"index": 0, "id": "c", "function": {"name": "f"}}])
+    outcome = decoded(sse(named, "[DONE]"), request=request)
+    assert (outcome.calls, outcome.error is None) == (calls, bool(calls))

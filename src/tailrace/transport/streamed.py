@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from tailrace.adapters.decoder import Decoder
-from tailrace.adapters.http.base import Response
+from tailrace.adapters.http.base import Response, close_iterator
 from tailrace.adapters.http.over_httpx import BlockingResponse
 from tailrace.adapters.relay import Relay
 from tailrace.adapters.reply import Reply
@@ -104,9 +104,7 @@ class _Body:
         try:
             await self._reply.aclose()
         finally:
-            # Another task may be reading it. Then the closed connection is what ends it.
-            if not self._chunks.ag_running:  # type: ignore[attr-defined]
-                await self._chunks.aclose()
+            await close_iterator(self._chunks)
 
     def close(self) -> None:
         run_now(self._reply.aclose())

@@ -1,0 +1,68 @@
+"""What `Model` makes of its arguments."""
+
+import pytest
+
+import tailrace
+from tailrace import Thinking
+from tailrace.testing import Answer, Raw
+from tests.helpers import WEATHER, drain
+
+LEAK = '<tool_call>{"name": "weather", "arguments": {}}</tool_call>'
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"extra": {"tool_choice": "none"}},
+        {"tool_choice": {"type": "none"}},
+        {"tool_choice": "none"},
+    ],
+)
+async def test_a_choice_of_no_tool_holds_however_it_is_given(serve, parameters):
+    async with serve(LEAK).model() as model:
+        assert (await model.complete("q", tools=[WEATHER], **parameters)).text == LEAK
+
+
+async def test_a_tool_choice_may_be_in_a_protocols_form(serve):
+    provider, choice = serve(LEAK), {"type": "function", "function": {"name": "weather"}}
+    async with provider.model(protocol="anthropic") as model:
+        await model.complete("q", tools=[WEATHER], tool_choice=choice)
+    assert provider.requests[0].json["tool_choice"] == {"type": "tool", "name": "weather"}
+
+
+@pytest.mark.parametrize("options", [{"timeouts": 5}, {"limits": {}}, {"headers": {"a": 1}}])
+def test_an_option_of_the_wrong_type_is_named(options):
+    with pytest.raises(tailrace.InvalidRequest, match=next(iter(options))[:-1]):
+        tailrace.Model("m", base_url="http://127.0.0.1:1", **options)
+
+
+@pytest.mark.parametrize("parameters", [{"system": ["a"]}, {"extra": "a"}, {"tool_choice": 5}])
+def test_a_parameter_of_the_wrong_type_is_named(parameters):
+    with pytest.raises(tailrace.InvalidRequest, match=next(iter(parameters))):
+        tailrace.Model("m", base_url="http://127.0.0.1:1").stream("q", **parameters)
+
+
+async def test_thinking_cut_before_its_signature_is_not_sent_back_under_any_name(serve):
+    cut = Answer(Thinking("Half a thought", "signature")).frames("anthropic")[:4]
+    provider = serve(Raw(cut, end="cut"), "ok")
+    async with provider.model("an-alias", "anthropic") as model:
+        first = await drain(model.stream("q"))
+        await model.complete(["q", first.message, "again"])
+    assert first.message.thinking
+    assert b"thinking" not in provider.requests[1].content
+
+
+@pytest.mark.parametrize(
+    ("reply", "label"),
+    [
+        ("- [ ] ALLOW\n- [x] BLOCK", "BLOCK"),
+        ("[X] BLOCK\n[ ] ALLOW", "BLOCK"),
+        ("☐ ALLOW ☑ BLOCK", "BLOCK"),
+        ("[ ] ALLOW", "NEITHER"),
+        ("Anything but ALLOW", "NEITHER"),
+    ],
+)
+async def test_a_label_that_is_ruled_out_is_not_the_verdict(serve, reply, label):
+    async with serve(reply).model() as model:
+        verdict = await model.verdict("q", ["ALLOW", "BLOCK", "NEITHER"], default="NEITHER")
+    assert verdict.label == label
