@@ -30,7 +30,7 @@ def loads(data: bytes | str, max_depth: int | None = None, *, finite: bool = Fal
             value = json.loads(text, strict=False, parse_constant=_refuse if finite else None)
     except RecursionError:
         raise LimitExceeded("JSON is nested too deeply (Limits.json_depth)") from None
-    if max_depth is not None and len(data) > 2 * max_depth:
+    if max_depth is not None and len(data) > 2 * max_depth and _brackets(data) > max_depth:
         _check_depth(value, max_depth)
     return value
 
@@ -45,6 +45,13 @@ def dumps(value: Any) -> bytes:
 
 def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
+
+
+def _brackets(data: bytes | str) -> int:
+    """Counting them is far cheaper than walking the value, and nesting cannot be deeper."""
+    if isinstance(data, str):
+        return data.count("{") + data.count("[")
+    return data.count(b"{") + data.count(b"[")
 
 
 def _check_depth(value: Any, max_depth: int) -> None:
