@@ -6,7 +6,7 @@ RUN := $(UV) run --quiet --python $(PYTHON)
 .PHONY: run test lint bench chart live fuzz
 
 run: $(UV)
-	$(RUN) --no-dev tailrace replay examples/captures/*.sse
+	$(RUN) --no-project --isolated --with . tailrace replay examples/captures/*.sse
 
 test: $(UV)
 	$(RUN) pytest
