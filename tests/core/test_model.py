@@ -66,3 +66,18 @@ async def test_a_label_that_is_ruled_out_is_not_the_verdict(serve, reply, label)
     async with serve(reply).model() as model:
         verdict = await model.verdict("q", ["ALLOW", "BLOCK", "NEITHER"], default="NEITHER")
     assert verdict.label == label
+
+
+async def test_media_read_from_a_path_reaches_the_wire_with_its_type(serve, tmp_path):
+    (tmp_path / "a.png").write_bytes(b"png")
+    (tmp_path / "b.pdf").write_bytes(b"pdf")
+    media = (
+        tailrace.Image.from_path(tmp_path / "a.png"),
+        tailrace.File.from_path(tmp_path / "b.pdf"),
+    )
+    provider = serve("ok")
+    async with provider.model() as model:
+        await model.complete([tailrace.Message.user(*media)])
+    image, file = provider.requests[0].json["messages"][0]["content"]
+    assert image["image_url"]["url"] == "data:image/png;base64,cG5n"
+    assert file["file"] == {"filename": "b.pdf", "file_data": "data:application/pdf;base64,cGRm"}
