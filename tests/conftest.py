@@ -12,6 +12,20 @@ from hypothesis import HealthCheck, settings
 from tailrace.testing import Provider
 from tests.live.server import llama_server
 
+# botocore and azure-identity reach no metadata or token service, even in a program a test starts.
+_CLOUDS = ("AWS_", "AZURE_", "BOTO_", "IDENTITY_", "IMDS_", "MSI_")
+_NOWHERE = "http://127.0.0.1:1"
+OFFLINE = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_EC2_METADATA_SERVICE_ENDPOINT": _NOWHERE,
+    **{f"AWS_ENDPOINT_URL_{name}": _NOWHERE for name in ("SSO", "SSO_OIDC", "SIGNIN", "STS")},
+    "AZURE_TOKEN_CREDENTIALS": "AzureCliCredential",
+    "BOTO_CONFIG": os.devnull,
+}
+for _name in [name for name in os.environ if name.startswith(_CLOUDS)]:
+    del os.environ[_name]
+os.environ.update(OFFLINE)
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -46,6 +60,7 @@ def clean_environment(monkeypatch, empty_folder):
     for name in list(os.environ):
         if name.startswith(_AMBIENT) or name.upper().endswith(("_PROXY", "_API_KEY")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(empty_folder))
     monkeypatch.setenv("CLOUDSDK_CONFIG", str(empty_folder))
     monkeypatch.setenv("PATH", str(empty_folder))  # google-auth would run gcloud.
 
