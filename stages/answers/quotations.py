@@ -8,6 +8,7 @@ from tailrace.pipeline.messages import Json
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.answers import prose
 from tailrace.stages.answers.extraction import Candidate, without_wrapping
+from tailrace.stages.disowning import disowns_what_follows
 
 _WORD = re.compile(r"[0-9a-z]++|[^\W_]")  # Other scripts may have no spaces.
 _INTERJECTION = re.compile(r"\A\w++[!！]")
@@ -27,6 +28,8 @@ def may_be_quoted(answer: Candidate, text: str, schema: Json, turn: Turn, is_war
         prose.CLOSES_THINKING.sub("\n", without_wrapping(side))
         for side in (text[: answer.start], text[answer.start + len(answer.text) :])
     )
+    if disowns_what_follows(before):
+        return True
     lead = before.strip() if is_choice else _INTERJECTION.sub("", before.strip())
     is_led_in = bool(lead) and not prose.ends_sentence(lead)
     says_more = (

@@ -11,6 +11,7 @@ from tailrace.stages.answers import prose
 from tailrace.stages.answers.again import BadAnswer, raise_if_refused
 from tailrace.stages.answers.labels import Labels, is_stated_in
 from tailrace.stages.answers.lines import VERDICT_NAME, Line, answer_lines
+from tailrace.stages.disowning import declines
 
 # Marks that cannot change what a label means. Any other, such as a cross, might.
 _EMPHASIS = ("**", "__", "$$", "()", "[]", "<>", "``")
@@ -78,7 +79,8 @@ class ClosedQuestion:
             # A model that is asked for the label alone does not repeat its fields.
             return Verdict(label, self._named.get(label, fields), False, reply)
         default = self._default
-        if named or self._labels.hinted_in(f"{reply.thinking}\n{reply.text}") - {default}:
+        hinted = self._labels.hinted_in(f"{reply.thinking}\n{reply.text}") - {default}
+        if named or hinted or declines(answer):
             self._may_default = False
         if self._replies_left <= 0 and default is not None and self._may_default:
             turn.notify(

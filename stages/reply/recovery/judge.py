@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tailrace.pipeline.messages import Thinking
 from tailrace.pipeline.request import Tool
 from tailrace.pipeline.turn import Turn
+from tailrace.stages.disowning import disowns_what_follows
 from tailrace.stages.reply.recovery.cursor import Mismatch
 from tailrace.stages.reply.recovery.grammars import Calls
 from tailrace.stages.reply.recovery.quoting import Quotations
@@ -39,6 +40,8 @@ class Judge:
         if not (ending.may_call and self._tools):
             return unchanged
         groups = _by_call([part for part in ending.parts if not part.thought])
+        if groups and disowns_what_follows("".join(ending.context.pieces)):
+            return unchanged
         try:
             typed = [self._typed(call) for call, _ in groups]
         except Mismatch:
