@@ -56,6 +56,7 @@ StatusKind = Literal[
     "media_refused",
     "retrying",
     "not_resent",
+    "falling_back",
     "asking_again",
     "verdict_defaulted",
     "auth_refreshed",

@@ -86,6 +86,10 @@ class Turn:
         self.may_have_acted: Callable[[], bool] = _never
         #: Returns the URL's path and the keys that the request goes with. Lessons are kept by it.
         self.account: Callable[[], object] = tuple
+        #: Set while another model could answer: no wait should end more seconds into the turn.
+        self.patience: float | None = None
+        #: A wait was given up for lack of patience.
+        self.was_hurried = False
         self.first_token_at: float | None = None
         self._reported: set[tuple[str, str]] = set()
         self.start_clock()
@@ -153,6 +157,13 @@ class Turn:
     def overdue(self) -> StreamTimeout:
         allowed = self.settings.timeouts.turn
         return StreamTimeout(f"the turn did not finish within {allowed:g} s (Timeouts.turn)")
+
+    def may_wait(self, seconds: float) -> bool:
+        """Say whether a policy should wait so long, or let a fallback ask its next model."""
+        if self.patience is None or monotonic() - self.started + seconds <= self.patience:
+            return True
+        self.was_hurried = True
+        return False
 
     async def sleep(self, seconds: float) -> None:
         """Wait between attempts. Raises StreamTimeout if the turn's deadline comes first."""

@@ -67,6 +67,8 @@ class _RetryPolicy(Policy):
             delay = stated * random.uniform(1, 1.1)  # Never sooner than it was asked for.
         else:
             return False
+        if not self.turn.may_wait(delay):
+            return False
         self._used += 1
         said = f"{describe(error)}; retry {self._used} of {settings.retries} in {delay:.1f} s"
         self.turn.notify("retrying", said)

@@ -121,6 +121,10 @@ class _Pump(Policy):
         cap = self._settings.cap(source)
         if cap == 0:
             raise _with_advice(error, source.login_hint) from error
+        if self._waiting_since is None and not self.turn.may_wait(cap):
+            said = f"not waiting for a login, since another model may answer: {source.login_hint}"
+            self.turn.notify("auth_gave_up", said, logging.WARNING)
+            raise _with_advice(error, source.login_hint) from error
         if self._waiting_since is None:
             self._waiting_since = monotonic()
             self._had_fingerprint = self._fingerprint is not None
