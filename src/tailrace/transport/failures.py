@@ -1,9 +1,9 @@
 """How a failure reaches the SDK, and how its retries are kept from multiplying ours."""
 
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
-from tailrace.adapters.http.over_httpx import library_of
 from tailrace.adapters.providers.sdks import sdk_errors
 from tailrace.pipeline.errors import (
     AuthError,
@@ -20,11 +20,14 @@ from tailrace.pipeline.stage import Stage
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.reply.call_guard import CutCall
 from tailrace.stages.resend.retry import is_transient
+from tailrace.transport.answer import Answer
 from tailrace.transport.recent import Recent
-from tailrace.transport.runtimes import habits_of
+from tailrace.transport.runtimes import Habits
 
 #: The openai and anthropic SDKs obey this.
-NO_RETRY = {"x-should-retry": "false"}
+NO_RETRY = ("x-should-retry", "false")
+#: Gives a request's hash. That takes a pass over its body, so it is asked for only when needed.
+Identity = Callable[[], int]
 
 
 class RecentFailures:
@@ -33,35 +36,34 @@ class RecentFailures:
     def __init__(self) -> None:
         self._recent = Recent()
 
-    def is_retry(self, request: Any) -> bool:
-        if request.headers.get("x-stainless-retry-count", "0") != "0":
-            return True
-        return bool(self._recent) and _identity(request) in self._recent
+    def has(self, identity: Identity) -> bool:
+        return bool(self._recent) and identity() in self._recent
 
-    def add(self, request: Any) -> None:
-        self._recent.add(_identity(request))
+    def add(self, identity: Identity) -> None:
+        self._recent.add(identity())
 
-    def discard(self, request: Any) -> None:
+    def discard(self, identity: Identity) -> None:
         if self._recent:
-            self._recent.discard(_identity(request))
+            self._recent.discard(identity())
 
 
 class TrackFailure(Stage):
     """Tells the recent failures how one request ended."""
 
-    def __init__(self, recent: RecentFailures, request: Any) -> None:
+    def __init__(self, recent: RecentFailures, identity: Identity) -> None:
         self._recent = recent
-        self._request = request
+        self._identity = identity
 
     def on_end(self, turn: Turn, outcome: Outcome) -> None:
         if outcome.status == "completed":
-            self._recent.discard(self._request)
+            self._recent.discard(self._identity)
         elif isinstance(error := outcome.error, Error) and is_transient(error):
-            self._recent.add(self._request)
+            self._recent.add(self._identity)
 
 
-def _identity(request: Any) -> int:
-    return hash((str(request.url), request.content))
+def says_retry(headers: Mapping[str, str]) -> bool:
+    """Say whether an SDK has marked a request as one that it is sending again."""
+    return headers.get("x-stainless-retry-count", "0") != "0"
 
 
 def is_raised(error: Error, has_acted: bool) -> bool:
@@ -101,10 +103,10 @@ def _both(ours: type, *theirs: type) -> type[Exception]:
     return type(ours.__name__, (ours, *theirs), members)
 
 
-def refuse(error: Exception, request: Any) -> Any:
+def refuse(error: Exception, habits: Habits) -> Answer:
     """Answer for a user's stage, in a way that nobody retries or falls back from."""
-    if not habits_of(request.headers.get("user-agent", "")).falls_back_from_4xx:
-        return error_response(error, 400, library_of(request))
+    if not habits.falls_back_from_4xx:
+        return error_answer(error, 400)
     refusal: Any = _both(InvalidRequest, *sdk_errors())(str(error))
     refusal.from_stage = True
     raise refusal from error
@@ -117,15 +119,12 @@ def status_of(error: Error, has_acted: bool) -> int:
     return 422 if has_acted or isinstance(error, CutCall) else 502
 
 
-def error_response(error: Exception, status: int, library: Any) -> Any:
+def error_answer(error: Exception, status: int) -> Answer:
     """Make a response, in a shape that every SDK reads, for a failure with no HTTP error."""
     detail = {"type": type(error).__name__, "code": status, "message": f"tailrace: {error}"}
     if isinstance(error, ProviderError) and isinstance(error.body, dict):
         detail |= given if isinstance(given := error.body.get("error"), dict) else {}
     may_pass = status == 502 and isinstance(error, Error) and is_transient(error)
-    return library.Response(
-        status,
-        headers={"content-type": "application/json", **({} if may_pass else NO_RETRY)},
-        content=dumps({"type": "error", "error": detail}),
-        extensions={"tailrace_error": error},
-    )
+    headers = [("content-type", "application/json"), *([] if may_pass else [NO_RETRY])]
+    content = dumps({"type": "error", "error": detail})
+    return Answer(status, headers, content, {"tailrace_error": error}, error)

@@ -1,6 +1,7 @@
 """Works out whose request this is, so that stored reasoning goes back only to its owner."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -20,19 +21,24 @@ _PROMPT_FIELDS = ("prompt", "documents", "agent", "agent_reference")
 
 
 def owner_of(
-    request: Any, headers: dict[str, str], route: Route, body: Json, turn: Turn, scope: str
+    headers: dict[str, str],
+    pairs: Iterable[tuple[str, str]],
+    route: Route,
+    body: Json,
+    turn: Turn,
+    scope: str,
+    header_scope: str | None,
 ) -> object:
-    """Say who is asking, and whom. `headers` are the request's as they are about to be signed."""
+    """Say who is asking, and whom. `headers` are about to be signed, and `pairs` are the query."""
     # Load balancers set cookies between turns, so one counts only when it is the sole credential.
     secrets = secrets_in({name: value for name, value in headers.items() if name != "cookie"})
     if turn.token is not None:
         secrets.append(turn.token.identity or turn.token.value)
-    pairs = request.url.params.multi_items() if request.url.query else ()
     query = sorted(pair for pair in pairs if pair[0] != "alt")
     return [
         sorted(secrets) or headers.get("cookie"),
         [_identities(fields) for fields in (headers, body, body.get("metadata"))],
-        [str(scope), request.headers.get(SCOPE_HEADER), turn.source.user],
+        [str(scope), header_scope, turn.source.user],
         [turn.target.endpoint, route.resource, query, turn.target.model],
         [body.get(key) for key in (*route.protocol.codec.context_keys, *_PROMPT_FIELDS)],
     ]

@@ -1,8 +1,6 @@
 """Answers a request for a stream."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from functools import cache
-from typing import Any
+from collections.abc import AsyncGenerator
 
 from tailrace.adapters.relay.relay import Relay
 from tailrace.adapters.upstream import HttpReply
@@ -10,17 +8,16 @@ from tailrace.pipeline.errors import Error
 from tailrace.pipeline.events import Done, has_content
 from tailrace.pipeline.run.chain import Chain
 from tailrace.pipeline.run.engine import Engine
-from tailrace.pipeline.run.waiting import Runner, iterate, run_now
 from tailrace.pipeline.turn import Turn
+from tailrace.transport.answer import Answer, Body, passed_on, written
 from tailrace.transport.exchange import Exchange
-from tailrace.transport.failures import for_library
-from tailrace.transport.responses import from_stage, passed_on
 
 
-async def respond_streamed(exchange: Exchange) -> Any:
+async def respond_streamed(exchange: Exchange) -> Answer:
     async def send(turn: Turn, chain: Chain) -> HttpReply:
         reply = await exchange.send(turn, chain)
-        reply.reader.steps = []
+        if exchange.relays:
+            reply.reader.steps = []
         return reply
 
     engine = exchange.engine(send)
@@ -28,14 +25,14 @@ async def respond_streamed(exchange: Exchange) -> Any:
     try:
         await anext(chunks)
     except Exception as error:
-        return exchange.failure_response(error)
+        return exchange.failure_answer(error)
     run = exchange.settings.assembly.runner(engine.turn.host)
-    body = _body_class(exchange.library)(chunks, engine, run)
-    if not isinstance(reply := engine.reply, HttpReply):
-        return from_stage(exchange.library, exchange.protocol.framer.content_type, stream=body)
+    body = Body(chunks, engine, run)
+    if (reply := exchange.relayed(engine)) is None:
+        return written(body, exchange.new_encoder().framer.content_type)
     framer = reply.reader.framer
     content_type = framer.content_type if framer.is_json else ""
-    return passed_on(reply.response, exchange.library, content_type, stream=body)
+    return passed_on(reply.response, body, content_type)
 
 
 async def _relayed(exchange: Exchange, engine: Engine) -> AsyncGenerator[bytes]:
@@ -88,7 +85,7 @@ async def _relayed(exchange: Exchange, engine: Engine) -> AsyncGenerator[bytes]:
             return
         if data := b"".join([*early, relay.finish(error)]):
             yield data
-        raise for_library(error, exchange.library) from error.__cause__
+        raise exchange.for_caller(error) from error.__cause__
     # SDKs stop reading at the last event, so the turn must have ended before it goes.
     yield relay.finish()
 
@@ -117,42 +114,10 @@ def _reported_finish(error: Error, engine: Engine) -> str | None:
 
 def _relay_for(exchange: Exchange, engine: Engine) -> Relay:
     settings = exchange.settings
-    if not isinstance(engine.reply, HttpReply):  # A stage has answered in the provider's place.
-        encoder = exchange.protocol.new_encoder(exchange.turn, settings.reasoning_field)
-        return Relay([], encoder, {}, True)
-    reader = engine.reply.reader
+    if (reply := exchange.relayed(engine)) is None:
+        return Relay([], exchange.new_encoder(), {}, True)
+    reader = reply.reader
     assert reader.steps is not None
     encoder = exchange.protocol.encoder(exchange.turn, reader.framer, settings.reasoning_field)
     has_async_stages = settings.assembly.driver.has_async_stages
     return Relay(reader.steps, encoder, reader.decoder.positions, has_async_stages)
-
-
-class _Body:
-    def __init__(self, chunks: AsyncGenerator[bytes], engine: Engine, run: Runner) -> None:
-        self._chunks = chunks
-        self._engine = engine
-        self._run = run
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._chunks
-
-    def __iter__(self) -> Iterator[bytes]:
-        return iterate(self._chunks, self._run)
-
-    async def aclose(self) -> None:
-        if self._chunks.ag_running:  # type: ignore[attr-defined]
-            await self._engine.interrupt()
-        else:
-            await self._chunks.aclose()
-
-    def close(self) -> None:
-        if self._chunks.ag_running:  # type: ignore[attr-defined]
-            run_now(self._engine.interrupt())
-        else:
-            self._run(self._chunks.aclose())
-
-
-@cache
-def _body_class(library: Any) -> Any:
-    """Make the body's class, since a client takes only its own library's streams."""
-    return type("Body", (_Body, library.SyncByteStream, library.AsyncByteStream), {})

@@ -1,7 +1,6 @@
 """Answers a request for one JSON reply, and holds it to the request's schema."""
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,9 +13,9 @@ from tailrace.pipeline.messages import Message, ToolCall
 from tailrace.pipeline.run.engine import Engine
 from tailrace.pipeline.stage import Policy
 from tailrace.stages.answers.enforcement import Enforcement
+from tailrace.transport.answer import Answer, passed_on, written
 from tailrace.transport.exchange import Exchange
 from tailrace.transport.questions import RecentQuestions
-from tailrace.transport.responses import from_stage, passed_on
 
 
 class _WholeReply(NamedTuple):
@@ -28,7 +27,7 @@ class _WholeReply(NamedTuple):
     error: Error | None
 
 
-async def respond_whole(exchange: Exchange) -> Any:
+async def respond_whole(exchange: Exchange) -> Answer:
     turn = exchange.turn
     enforcement = Enforcement.of(turn) if turn.source.choices in (None, 1) else None
     engine = exchange.engine(exchange.send, *filter(None, [enforcement]))
@@ -36,12 +35,10 @@ async def respond_whole(exchange: Exchange) -> Any:
         async with engine:
             last, is_valid = await _ask(engine, enforcement, exchange.settings.recent_questions)
             engine.transcript.message = message = last.message
-            encoder = partial(
-                exchange.protocol.new_encoder, turn, exchange.settings.reasoning_field
-            )
-            if last.reply is None:
-                content = dumps(encoder().encode_whole(message, None))
-                return from_stage(exchange.library, "application/json", content=content)
+            if last.reply is None or not exchange.relays:
+                if last.error is not None and last.reply is not None:
+                    raise last.error
+                return written(dumps(exchange.new_encoder().encode_whole(message, None)))
             reader = last.reply.reader
             # The provider itself may have said that the call failed, in a way that runtimes know.
             is_reported = last.error is not None and not reader.decoder.done
@@ -53,11 +50,11 @@ async def respond_whole(exchange: Exchange) -> Any:
             if is_reported or _is_unchanged(reader, message, as_it_came):
                 content = bytes(reader.framer.rest)
             else:
-                content = dumps(encoder().encode_whole(message, reader.whole))
+                content = dumps(exchange.new_encoder().encode_whole(message, reader.whole))
     except Exception as error:
-        return exchange.failure_response(error)
+        return exchange.failure_answer(error)
     content_type = "" if reader.framer.is_json else "application/json"
-    return passed_on(last.reply.response, exchange.library, content_type, content=content)
+    return passed_on(last.reply.response, content, content_type)
 
 
 async def _ask(
@@ -108,6 +105,6 @@ def _may_skip_the_stages(exchange: Exchange, reader: Reader) -> bool:
     """Say no if that would hand over a cut call, or undo a user's stage, such as a redaction."""
     if reader.whole is None or exchange.settings.vets_replies:
         return False
-    if (written := exchange.turn.written) and (written.names or written.nullable):
+    if (sent := exchange.turn.written) and (sent.names or sent.nullable):
         return False  # The reply is in terms of tools that the runtime did not declare.
     return all(b.complete for b in _as_decoded(reader).blocks if isinstance(b, ToolCall))
