@@ -37,6 +37,11 @@ class CredentialSource(ABC):
         """Whether a person could log in again. If not, a turn waits only a minute by default."""
         return False
 
+    @property
+    def renewable(self) -> bool:
+        """Whether a dead credential could be replaced at all. If not, no turn waits by default."""
+        return True
+
     def key(self) -> Hashable:
         """Sources with equal keys share one cached token. Called for every attempt."""
         return self.mint  # Equal for this object alone, and hashable even if the object is not.

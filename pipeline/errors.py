@@ -13,6 +13,7 @@ Fault = Literal[
     "context_overflow",
     "stale_signature",
     "thinking_required",
+    "credential_expired",
     "other",
 ]
 

@@ -46,6 +46,10 @@ _BAD_KEY = (
     r'"(api_key_invalid|authentication_error|invalid_api_key|unauthenticated)"'
     r'|"(error|message)":"incorrect api key'
 )
+#: AWS says so with a 403, as it does for a denial by policy.
+_EXPIRED = (
+    r"expiredtoken|security token included in the request is expired|bearer token has expired"
+)
 _TRANSIENT_CODE = r'overloaded|api_error|server_error|unavailable|network_error|"internal"|timeout'
 _TRANSIENT_TEXT = r"overloaded|internal server error|(service|temporarily) unavailable"
 #: Where validators quote the request. A prompt's words must not decide what kind of error it is.
@@ -88,6 +92,7 @@ def provider_error(
         transient = said in (402, 408, 409, 429) or said >= 500  # A 402 with no delay is a quota.
     transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), transient)
     rejected = said == 401 or (said in (None, 400) and re.search(_BAD_KEY, text))
+    rejected = rejected or fault == "credential_expired"
     return (AuthError if rejected else ProviderError)(
         _message(detail),
         status=status,
@@ -143,6 +148,8 @@ def _message(detail: dict[str, Any]) -> str:
 
 
 def _fault(text: str, codes: str, status: int | None, retry_after: float | None) -> Fault:
+    if status == 403 and re.search(_EXPIRED, codes + text):
+        return "credential_expired"
     if re.search(_QUOTA, text) or (status == 402 and retry_after is None):
         return "quota"
     if status in (429, 402) or re.search(_RATE_LIMIT, codes if status else text):

@@ -41,7 +41,7 @@ class AuthPump(Stage):
     def cap(self, source: CredentialSource) -> float:
         """The most seconds that a turn waits for this source."""
         if self.max_wait == "auto":
-            return inf if source.attended else _UNATTENDED_WAIT
+            return inf if source.attended else _UNATTENDED_WAIT if source.renewable else 0
         return inf if self.max_wait is None else self.max_wait
 
 
@@ -151,14 +151,20 @@ class _Pump(Policy):
 
 
 def _refuses_token(error: Error) -> bool:
-    """A 401, or its like inside a 200."""
+    """A 401, its like inside a 200, or any status that is said to be for expiry."""
     return isinstance(error, AuthError) and (
-        error.status == 401 or (error.status is None and error.body is not None)
+        error.fault == "credential_expired"
+        or error.status == 401
+        or (error.status is None and error.body is not None)
     )
 
 
 def _with_advice(error: Error, advice: str) -> AuthError:
     said = error if isinstance(error, ProviderError) else ProviderError(str(error))
     return AuthError(
-        f"{said.message}; {advice}", status=said.status, code=said.code, body=said.body
+        f"{said.message}; {advice}",
+        status=said.status,
+        code=said.code,
+        fault=said.fault,
+        body=said.body,
     )
