@@ -6,6 +6,7 @@ from tailrace.adapters.protocols.blocks import BlockBuilder, OpenBlock
 from tailrace.adapters.protocols.chat.calls import CallAssembler
 from tailrace.adapters.protocols.chat.chunk import ChunkEnvelope, later_fields
 from tailrace.adapters.protocols.chat.fields import REASONING_FIELDS, VendorFields
+from tailrace.adapters.protocols.content_filter import CORRECTED, blocking_annotations
 from tailrace.adapters.protocols.decoder import ChunkDecoder, ReportedFailure
 from tailrace.adapters.protocols.fields import (
     count,
@@ -45,6 +46,10 @@ class ChatDecoder(ChunkDecoder[ChunkEnvelope]):
         self._has_deltas = False
         self._has_first_choice = self._has_other_choice = False
         self._native_finish = ""
+        #: The annotations by which a content filter blocked the reply, or None if none has.
+        self._blocked: Json | None = None
+        #: A runtime would see another finish than the filter's, or none.
+        self._hides_block = False
 
     @property
     def undecided(self) -> bool:
@@ -95,6 +100,7 @@ class ChatDecoder(ChunkDecoder[ChunkEnvelope]):
         self.note_details(event, _ENVELOPE)
         for choice in choices:
             if not choice.get("index"):
+                self._read_verdict(choice, is_skipped=event.get("object") == "")
                 self._read_choice(choice, failed=bool(event.get("error")))
             elif any(map(choice.get, ("delta", "message", "finish_reason"))):
                 self._has_other_choice = True
@@ -117,6 +123,21 @@ class ChatDecoder(ChunkDecoder[ChunkEnvelope]):
     def read_done_mark(self) -> None:
         self.complete = True
         self.end_of_input()
+
+    def end_of_input(self) -> None:
+        self.complete |= self._blocked is not None  # A filter may hang up after its verdict.
+        super().end_of_input()
+
+    def _read_verdict(self, choice: Json, is_skipped: bool) -> None:
+        """Note a content filter's block, which may come before, with or after the finish reason.
+
+        SDKs skip a chunk with an empty `object`, and so any finish reason in it.
+        """
+        reason, annotations = choice.get("finish_reason"), blocking_annotations(choice)
+        if annotations or reason == "content_filter":
+            self._blocked = annotations or self._blocked or {}
+        if reason:
+            self._hides_block |= is_skipped or reason != "content_filter"
 
     def _read_choice(self, choice: Json, failed: bool) -> None:
         """Read the first choice. If the chunk `failed`, its error outranks a finish reason."""
@@ -150,9 +171,18 @@ class ChatDecoder(ChunkDecoder[ChunkEnvelope]):
     def finish_kind(self) -> Finish:
         if self._has_other_choice and not self._has_first_choice:
             raise MalformedStream("the reply has no choice with index 0")
+        if self._blocked is not None:
+            return "content_filter"
         finish = super().finish_kind()
         hidden_cut = finish == "stop" and self.finishes.get(self._native_finish) == "length"
         return "length" if hidden_cut else finish
+
+    def finish(self) -> None:
+        if self._blocked is not None:
+            self.info.details |= self._blocked  # Later annotations may have passed other text.
+            if self._hides_block or self.info.raw_finish is None:
+                self.blocks.mended |= self.turn.repair("finish_corrected", CORRECTED)
+        super().finish()
 
     def _read_content(self, delta: Json) -> None:
         prose, keep = self._prose, self.blocks.keep

@@ -26,6 +26,7 @@ from tailrace.pipeline.messages import Finish, Json, Message, Opaque, Thinking, 
 from tailrace.pipeline.turn import Turn
 
 _ROLE = b'"role":"assistant"'
+_FOR_THE_SDK = ("delta", "finish_reason")
 _FIXED = "edited chunks that an SDK would have added up wrongly"
 
 
@@ -129,7 +130,7 @@ class ChatEncoder(ChunkEncoder):
         for frame in frames:
             self._created = frame.get("created") or self._created
             choice = self.first_choice(frame)
-            if frame.get("object") != "" or (choice and choice.get("delta")):
+            if frame.get("object") != "" or (choice and any(map(choice.get, _FOR_THE_SDK))):
                 frame["object"] = CHUNK
             if choice is not None:
                 choice["delta"] = without(get_object(choice, "delta"), "role")

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.json import Decoder as JsonDecoder
 
 from tailrace.adapters.protocols.blocks import OpenBlock
+from tailrace.adapters.protocols.content_filter import CORRECTED, blocking_annotations
 from tailrace.adapters.protocols.decoder import Decoder, ReportedFailure
 from tailrace.adapters.protocols.fields import (
     as_text,
@@ -45,7 +46,10 @@ class _ItemDelta(Struct, gc=False):
     type: str
     output_index: int
     delta: str
-    # `read_event` acts on these two in any event.
+    # `read_event` acts on these in any event.
+    content_filters: None = None
+    content_filter_results: None = None
+    content_filter_result: None = None
     error: None = None
     response: None = None
 
@@ -68,6 +72,7 @@ class ResponsesDecoder(Decoder):
         self._items: dict[int, OpenBlock] = {}
         self._seen: set[int | str] = set()
         self._position = -1
+        self._is_blocked = False
 
     def read_delta(self, data: bytes) -> ev.BlockDelta | None:
         event = _decode_delta(data)
@@ -86,6 +91,7 @@ class ResponsesDecoder(Decoder):
 
     def read_event(self, event: Json, name: str) -> None:
         kind = get_text(event, "type") or name
+        self._read_verdict(event)
         if kind in TERMINAL:
             self._conclude({"status": kind.partition(".")[2], **require_object(event, "response")})
         elif kind == "error" or event.get("error"):
@@ -97,6 +103,7 @@ class ResponsesDecoder(Decoder):
             self._end_item(self._position_of(event), require_object(event, "item"))
         elif response := get_object(event, "response"):
             self.identify(response.get("id"), response.get("model"))
+            self._read_verdict(response)
         else:
             self._read_progress(kind, event)
 
@@ -104,6 +111,14 @@ class ResponsesDecoder(Decoder):
         if type(body) is not dict or type(body.get("output")) is not list:
             raise ReportedFailure(body)
         self._conclude(body)
+
+    def _read_verdict(self, holder: Json) -> None:
+        if annotations := blocking_annotations(holder):
+            self._is_blocked = True
+            self.note_details(annotations, ())
+
+    def finish_kind(self) -> Finish:
+        return "content_filter" if self._is_blocked else super().finish_kind()
 
     def _position_of(self, event: Json) -> int:
         return get_index(event, "output_index", max(self._position, 0))
@@ -198,6 +213,9 @@ class ResponsesDecoder(Decoder):
                 self._end_item(position, item)
         reason = get_text(get_object(response, "incomplete_details"), "reason")
         self.info.raw_finish = reason or status
+        self._read_verdict(response)
+        if self._is_blocked and reason != "content_filter":
+            self.blocks.mended |= self.turn.repair("finish_corrected", CORRECTED)
         self.finish()
 
     @staticmethod
