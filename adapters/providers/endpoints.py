@@ -188,9 +188,10 @@ class Endpoint:
                 raise InvalidRequest(f"the header {name!r} holds characters that cannot be sent")
         self._headers = {name.lower(): value.strip() for name, value in headers.items()}
 
-    def address(self, turn: Turn) -> Address:
-        """Write a turn's request, and say where it goes."""
-        address = self._locate(compose_body(self.protocol.codec, turn), turn)
+    def address(self, turn: Turn, body: Json | None = None) -> Address:
+        """Write a turn's request, unless its `body` is given, and say where it goes."""
+        body = compose_body(self.protocol.codec, turn) if body is None else body
+        address = self._locate(body, turn)
         secret = address.secret
         secrets = (*address.secrets, *secrets_in(self._headers), secret.value if secret else "")
         headers = {**_HEADERS, **address.headers, **self._headers}

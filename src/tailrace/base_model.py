@@ -64,7 +64,7 @@ class BaseModel:
         )
         self._credentials = endpoint.credentials if credentials is None else as_source(credentials)
         self._sender = _sender_for(http_client, isinstance(self._host, BlockingHost))
-        self._account = endpoint.account
+        self._endpoint = endpoint
         self._upstream = Upstream(self._protocol, self._sender, endpoint.address)
 
     def __repr__(self) -> str:
@@ -78,7 +78,7 @@ class BaseModel:
     def _turn(self, messages: Messages, parameters: Parameters) -> Turn:
         request = build_request(messages, parameters, self._protocol.codec)
         turn = self._assembly.turn(request, self.target, self._host)
-        turn.credentials, turn.account = self._credentials, self._account
+        turn.credentials, turn.account = self._credentials, self._endpoint.account
         return turn
 
     def _engine(self, turn: Turn, driver: Driver | None = None) -> Engine:

@@ -38,7 +38,7 @@ class Body:
             self.run(self.chunks.aclose())
 
 
-class Answer(NamedTuple):
+class HttpAnswer(NamedTuple):
     """A response. `extensions` are httpx's, and `error` is the failure that it reports."""
 
     status: int
@@ -48,16 +48,16 @@ class Answer(NamedTuple):
     error: Exception | None = None
 
 
-def passed_on(response: Response, body: bytes | Body, content_type: str = "") -> Answer:
+def passed_on(response: Response, body: bytes | Body, content_type: str = "") -> HttpAnswer:
     """Put the provider's status and headers around a body."""
     dropped = (*_ABOUT_THE_BYTES, "content-type") if content_type else _ABOUT_THE_BYTES
     given = getattr(response.headers, "multi_items", response.headers.items)()
     headers = [pair for pair in given if pair[0].lower() not in dropped]
     if content_type:
         headers.append(("content-type", content_type))
-    return Answer(response.status, headers, body, getattr(response, "extensions", None))
+    return HttpAnswer(response.status, headers, body, getattr(response, "extensions", None))
 
 
-def written(body: bytes | Body, content_type: str = "application/json") -> Answer:
+def written(body: bytes | Body, content_type: str = "application/json") -> HttpAnswer:
     """Answer with a reply that was written here, and not passed on."""
-    return Answer(200, [("content-type", content_type)], body)
+    return HttpAnswer(200, [("content-type", content_type)], body)

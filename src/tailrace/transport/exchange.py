@@ -20,7 +20,7 @@ from tailrace.stages.reply.call_guard import CallGuard, Handling
 from tailrace.stages.request.recall import Recall
 from tailrace.stages.resend.retry import Retry
 from tailrace.transport import failures
-from tailrace.transport.answer import Answer, passed_on
+from tailrace.transport.answer import HttpAnswer, passed_on
 from tailrace.transport.runtimes import habits_of
 from tailrace.transport.settings import TransportSettings
 
@@ -28,11 +28,13 @@ from tailrace.transport.settings import TransportSettings
 class Exchange(ABC):
     """Holds a caller's request, and builds the engine that will answer it.
 
-    `protocol` is the upstream's. `respond` in `responding` runs it, and gives an `Answer`.
+    `protocol` is the upstream's. `respond` in `responding` runs it, and gives an `HttpAnswer`.
     """
 
     #: Whether the reply's own frames can go to the caller. If not, `new_encoder` writes them all.
     relays = True
+    #: Whether a stream's response waits for its first content, so any failure before has a status.
+    waits_for_content = False
 
     def __init__(
         self,
@@ -75,7 +77,7 @@ class Exchange(ABC):
         """Say whether the caller would send the request again if a stage's exception reached it."""
         return True
 
-    def refuse(self, error: Exception) -> Answer:
+    def refuse(self, error: Exception) -> HttpAnswer:
         """Answer for a user's stage, in a way that nobody retries or falls back from."""
         return failures.error_answer(error, 400)
 
@@ -130,7 +132,7 @@ class Exchange(ABC):
         is_users = self.settings.has_own_stages and error is not self._send_failure
         return is_users and self.retries_any_exception()
 
-    def failure_answer(self, error: Exception) -> Answer:
+    def failure_answer(self, error: Exception) -> HttpAnswer:
         """Make a response of an error, since SDKs retry what is raised and blame the network."""
         if self.is_from_stage(error):
             return self.refuse(error)

@@ -20,7 +20,7 @@ from tailrace.pipeline.stage import Stage
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.reply.call_guard import CutCall
 from tailrace.stages.resend.retry import is_transient
-from tailrace.transport.answer import Answer
+from tailrace.transport.answer import HttpAnswer
 from tailrace.transport.recent import Recent
 from tailrace.transport.runtimes import Habits
 
@@ -103,7 +103,7 @@ def _both(ours: type, *theirs: type) -> type[Exception]:
     return type(ours.__name__, (ours, *theirs), members)
 
 
-def refuse(error: Exception, habits: Habits) -> Answer:
+def refuse(error: Exception, habits: Habits) -> HttpAnswer:
     """Answer for a user's stage, in a way that nobody retries or falls back from."""
     if not habits.falls_back_from_4xx:
         return error_answer(error, 400)
@@ -119,7 +119,7 @@ def status_of(error: Error, has_acted: bool) -> int:
     return 422 if has_acted or isinstance(error, CutCall) else 502
 
 
-def error_answer(error: Exception, status: int) -> Answer:
+def error_answer(error: Exception, status: int) -> HttpAnswer:
     """Make a response, in a shape that every SDK reads, for a failure with no HTTP error."""
     detail = {"type": type(error).__name__, "code": status, "message": f"tailrace: {error}"}
     if isinstance(error, ProviderError) and isinstance(error.body, dict):
@@ -127,4 +127,4 @@ def error_answer(error: Exception, status: int) -> Answer:
     may_pass = status == 502 and isinstance(error, Error) and is_transient(error)
     headers = [("content-type", "application/json"), *([] if may_pass else [NO_RETRY])]
     content = dumps({"type": "error", "error": detail})
-    return Answer(status, headers, content, {"tailrace_error": error}, error)
+    return HttpAnswer(status, headers, content, {"tailrace_error": error}, error)

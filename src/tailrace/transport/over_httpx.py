@@ -11,7 +11,7 @@ from tailrace.adapters.providers.sdks import retries_any_exception
 from tailrace.pipeline.errors import Error
 from tailrace.pipeline.turn import Turn
 from tailrace.transport import failures
-from tailrace.transport.answer import Answer, Body
+from tailrace.transport.answer import Body, HttpAnswer
 from tailrace.transport.exchange import Exchange
 from tailrace.transport.owners import SCOPE_HEADER, owner_of
 from tailrace.transport.settings import TransportSettings
@@ -65,7 +65,7 @@ class HttpxExchange(Exchange):
     def retries_any_exception(self) -> bool:
         return retries_any_exception(self._request.headers)
 
-    def refuse(self, error: Exception) -> Answer:
+    def refuse(self, error: Exception) -> HttpAnswer:
         return failures.refuse(error, self.habits)
 
     def _headers(self) -> Any:
@@ -78,7 +78,7 @@ class HttpxExchange(Exchange):
         return headers
 
 
-def response_to(request: Any, answer: Answer) -> Any:
+def response_to(request: Any, answer: HttpAnswer) -> Any:
     """Make a response with the library that the request came from."""
     library, body, extensions = library_of(request), answer.body, answer.extensions
     headers = [(_encoded(name), _encoded(value)) for name, value in answer.headers]

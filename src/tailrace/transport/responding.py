@@ -14,7 +14,7 @@ from tailrace.pipeline.messages import Json
 from tailrace.pipeline.profile import Target
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.run.engine import Engine
-from tailrace.transport.answer import Answer
+from tailrace.transport.answer import HttpAnswer
 from tailrace.transport.exchange import Exchange
 from tailrace.transport.streamed import respond_streamed
 from tailrace.transport.whole import respond_whole
@@ -39,7 +39,7 @@ def parse(route: Route, query: Mapping[str, str], body: Json) -> ParsedBody:
     return ParsedBody(route.protocol.codec, body)
 
 
-async def respond(exchange: Exchange) -> Answer:
+async def respond(exchange: Exchange) -> HttpAnswer:
     """Run a turn until there is a response. A streamed one's body must be read or closed."""
     try:
         exchange.check()

@@ -9,11 +9,11 @@ from tailrace.pipeline.events import Done, has_content
 from tailrace.pipeline.run.chain import Chain
 from tailrace.pipeline.run.engine import Engine
 from tailrace.pipeline.turn import Turn
-from tailrace.transport.answer import Answer, Body, passed_on, written
+from tailrace.transport.answer import Body, HttpAnswer, passed_on, written
 from tailrace.transport.exchange import Exchange
 
 
-async def respond_streamed(exchange: Exchange) -> Answer:
+async def respond_streamed(exchange: Exchange) -> HttpAnswer:
     async def send(turn: Turn, chain: Chain) -> HttpReply:
         reply = await exchange.send(turn, chain)
         if exchange.relays:
@@ -47,7 +47,7 @@ async def _relayed(exchange: Exchange, engine: Engine) -> AsyncGenerator[bytes]:
                     await _open(engine)
                 batches = await engine.batches()
                 # Until it emits output, a user's stage can still refuse with a status.
-                if not (has_responded or settings.vets_replies):
+                if not (has_responded or settings.vets_replies or exchange.waits_for_content):
                     has_responded = True
                     yield b""
                 try:
@@ -77,6 +77,8 @@ async def _relayed(exchange: Exchange, engine: Engine) -> AsyncGenerator[bytes]:
     except Error as error:
         if not has_responded:
             if error.from_stage or not _came_under_200(error, engine):
+                raise
+            if exchange.waits_for_content and not _reported_finish(error, engine):
                 raise
             yield b""
         relay = relay or _relay_for(exchange, engine)

@@ -13,7 +13,7 @@ from tailrace.pipeline.messages import Message, ToolCall
 from tailrace.pipeline.run.engine import Engine
 from tailrace.pipeline.stage import Policy
 from tailrace.stages.answers.enforcement import Enforcement
-from tailrace.transport.answer import Answer, passed_on, written
+from tailrace.transport.answer import HttpAnswer, passed_on, written
 from tailrace.transport.exchange import Exchange
 from tailrace.transport.questions import RecentQuestions
 
@@ -27,7 +27,7 @@ class _WholeReply(NamedTuple):
     error: Error | None
 
 
-async def respond_whole(exchange: Exchange) -> Answer:
+async def respond_whole(exchange: Exchange) -> HttpAnswer:
     turn = exchange.turn
     enforcement = Enforcement.of(turn) if turn.source.choices in (None, 1) else None
     engine = exchange.engine(exchange.send, *filter(None, [enforcement]))
