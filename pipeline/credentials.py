@@ -27,6 +27,13 @@ class Token(Struct, frozen=True):
 class LoginRequired(AuthError):
     """Raised by a source whose credential is dead, but could be renewed while the turn waits."""
 
+    #: Knows how this login is renewed, where the source that failed is only a callback around it.
+    source: "CredentialSource | None" = None
+
+
+class NotLoggedIn(AuthError):
+    """There is no login at all. That ends a turn, unless it is already waiting for a new one."""
+
 
 class CredentialSource(ABC):
     #: What a person should do to renew the credential. It is logged.

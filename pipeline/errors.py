@@ -10,6 +10,7 @@ from tailrace.pipeline.messages import Message
 Fault = Literal[
     "rate_limit",
     "quota",
+    "denied",
     "context_overflow",
     "stale_signature",
     "thinking_required",

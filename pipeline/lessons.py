@@ -45,3 +45,5 @@ class Wordings(NamedTuple):
     lessons: Callable[[Error, Any], Iterable[Lesson]] = lambda error, turn: ()
     #: Says whether an error is the model's own slip, which another generation may not repeat.
     is_bad_generation: Callable[[Error], bool] = lambda error: False
+    #: Makes a typed error of what a token library raised, if it is one that is known.
+    token_failure: Callable[[BaseException], Error | None] = lambda failure: None

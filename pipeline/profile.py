@@ -47,6 +47,7 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How one model on one endpoint behaves. docs/profiles.md describes each field."""
 
     # Replies
+    learns_model: bool = False
     think_tags: tuple[tuple[str, str], ...] = (("<think>", "</think>"),)
     opens_think_tag: bool = False
     answer_tags: tuple[tuple[str, str], ...] = ()
@@ -60,7 +61,7 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # Thinking and sampling
     thinking_style: ThinkingStyle = "template"
     thinking_levels: tuple[ThinkingLevel, ...] = ("off", "low", "medium", "high")
-    off_becomes: ThinkingLevel = "minimal"
+    off_becomes: ThinkingLevel | Literal["default"] = "minimal"
     thinking_off: str = ""
     thinking_summary: bool = False
     thinking_keeps_history: bool = False
@@ -150,6 +151,8 @@ class Target(Value, frozen=True):
     profile: Profile = Profile()
     #: Looks up the profile for another name of this model.
     profile_named: Callable[[str], Profile] | None = None
+    #: Looks up the profile for its real name, where `model` is one that says nothing.
+    profile_of: Callable[[str], Profile] | None = None
 
     def reply_profile(self, model: str | None) -> Profile:
         """The profile to read a reply by. The model that it names shows what an alias hides."""

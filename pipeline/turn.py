@@ -15,6 +15,7 @@ from tailrace.pipeline.host import Host
 from tailrace.pipeline.lessons import Wordings, Written
 from tailrace.pipeline.limits import Limits, Timeouts
 from tailrace.pipeline.log import log
+from tailrace.pipeline.media import digest
 from tailrace.pipeline.messages import Message, Value
 from tailrace.pipeline.notices import Notice, NoticeKind, RepairKind
 from tailrace.pipeline.outcome import Stats
@@ -133,6 +134,11 @@ class Turn:
             return False
         self.notify_once(kind, text, level)
         return True
+
+    def account_key(self) -> tuple[str, str, str, str]:
+        """Return what to keep knowledge of the model under, ending with a digest of `account`."""
+        target = self.target
+        return target.protocol, target.endpoint, target.model, digest(ascii(self.account()))
 
     def new_call_id(self, *seed: object) -> str:
         """Make an id for a call that has none: repeatable, and unique in the conversation."""

@@ -16,7 +16,7 @@ _ALL = ("off", "minimal", *_LOW_TO_HIGH, "xhigh", "max")
 
 OPENAI_MODELS = r"(^|[/.])(gpt-\d|chatgpt|o\d(-|$)|codex-|computer-use)"
 _OPENAI = r"(.*\.)?api\.openai\.com"
-_AZURE = r".*\.(openai\.azure|cognitiveservices\.azure|services\.ai\.azure)\.com"
+AZURE = r".*\.(openai\.azure|cognitiveservices\.azure|services\.ai\.azure)\.com"
 VERTEX = r"([\w-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com"
 GOOGLE = rf"generativelanguage\.googleapis\.com|{VERTEX}"
 _OPENAI_FORMS = "chat|responses"
@@ -84,13 +84,31 @@ _PROTOCOLS = [
     ),
 ]
 
+# A deployment's name need not be its model's. These hold until a reply tells, or the name does.
+_DEPLOYMENTS = [
+    _rule(host=AZURE, model="^(?!.*model-router)", learns_model=True),
+    _rule(
+        _OPENAI_FORMS,
+        AZURE,
+        f"^(?!.*({OPENAI_MODELS}|gpt-oss))",
+        thinking_style="effort",
+        thinking_levels=_LOW_TO_HIGH,
+        off_becomes="default",
+        max_tokens_field="max_completion_tokens",
+    ),
+    _rule(
+        "chat", AZURE, rf"{_MISTRAL_MODELS}|llama|deepseek|phi-\d", max_tokens_field="max_tokens"
+    ),
+    _rule("anthropic", AZURE, signer="claude"),
+]
+
 _CLAUDE_IDS = "[A-Za-z0-9_-]+"
 _ADAPTIVE = (*_LOW_TO_HIGH, "xhigh", "max")
 _VERSION_END = r"(?![-.]?\d{1,2}(\D|$))"  # No minor version follows; a date may.
 _ANTHROPIC = [
     _rule(
         "anthropic",
-        r"api\.anthropic\.com",
+        rf"api\.anthropic\.com|{AZURE}",
         unsigned_thinking=False,
         trailing_thinking=False,
         call_id_pattern=_CLAUDE_IDS,
@@ -206,9 +224,9 @@ _OPENAI_RULES = [
     _rule(_OPENAI_FORMS, model=OPENAI_MODELS, **_OPENAI_HOSTED),
     _rule(_OPENAI_FORMS, _OPENAI, **_OPENAI_HISTORY),
     _rule("chat", _OPENAI, null_content=False),
-    _rule("chat", _AZURE, developer_role=True),
-    _rule("chat", _AZURE, OPENAI_MODELS, null_content=False, **_OPENAI_HISTORY),
-    _rule("responses", _AZURE, **_OPENAI_HISTORY),
+    _rule("chat", AZURE, developer_role=True),
+    _rule("chat", AZURE, OPENAI_MODELS, null_content=False, **_OPENAI_HISTORY),
+    _rule("responses", AZURE, **_OPENAI_HISTORY),
     _rule(_OPENAI_FORMS, model=OPENAI_MODELS, call_id_pattern=".{1,64}", checks_item_ids=True),
     _gpt(r"o\d(-|$)", **_REASONS),
     _gpt(r"gpt-([5-9]|\d\d(?!-turbo))", **_REASONS),
@@ -464,6 +482,7 @@ _HOSTS = [
 
 CATALOGUE: list[Rule] = [
     *_PROTOCOLS,
+    *_DEPLOYMENTS,
     *_ANTHROPIC,
     *_GEMINI,
     *_OPENAI_RULES,

@@ -50,6 +50,8 @@ _BAD_KEY = (
 _EXPIRED = (
     r"expiredtoken|security token included in the request is expired|bearer token has expired"
 )
+#: A 401 for someone who is known, but lacks a role. No new login cures it.
+_DENIED = r'"code":"permissiondenied"|lacks the required data action|principal does not have access'
 _TRANSIENT_CODE = r'overloaded|api_error|server_error|unavailable|network_error|"internal"|timeout'
 _TRANSIENT_TEXT = r"overloaded|internal server error|(service|temporarily) unavailable"
 #: Where validators quote the request. A prompt's words must not decide what kind of error it is.
@@ -154,6 +156,8 @@ def _fault(text: str, codes: str, status: int | None, retry_after: float | None)
         return "quota"
     if status in (429, 402) or re.search(_RATE_LIMIT, codes if status else text):
         return "rate_limit"
+    if status in (401, 403) and re.search(_DENIED, text):
+        return "denied"
     if re.search(_OVERFLOW, text):
         return "context_overflow"
     if re.search(_STALE_SIGNATURE, text):

@@ -26,4 +26,12 @@ def _is_bad_generation(error: Error) -> bool:
     return isinstance(error, MalformedStream) and bool(re.search(_BOTCHED_FINISH, str(error)))
 
 
-WORDINGS = Wordings(_lessons, _is_bad_generation)
+def _token_failure(failure: BaseException) -> Error | None:
+    if not any(kind.__module__ == "azure.core.exceptions" for kind in type(failure).__mro__):
+        return None
+    from tailrace.adapters.providers.azure.credentials import explain
+
+    return explain(failure)
+
+
+WORDINGS = Wordings(_lessons, _is_bad_generation, _token_failure)

@@ -1,7 +1,7 @@
 """The default stages, and the options that every interface takes."""
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypedDict, Unpack
 
 from tailrace.adapters.protocols.extra import ReadExtra
@@ -25,6 +25,7 @@ from tailrace.stages.reply.call_check import CallCheck
 from tailrace.stages.reply.near_misses import NearMisses
 from tailrace.stages.reply.recovery import CallRecovery
 from tailrace.stages.reply.splitter import ThinkSplitter
+from tailrace.stages.request.model_names import ModelNames
 from tailrace.stages.request.rejoiner import Rejoiner
 from tailrace.stages.request.repair import HistoryRepair
 from tailrace.stages.request.sanitizer import Sanitizer
@@ -35,6 +36,7 @@ from tailrace.stages.resend.refusals import Mender, ParameterFallback, StaleSign
 from tailrace.stages.resend.retry import Retry
 
 _DEFAULT_STAGES: tuple[type[Stage], ...] = (
+    ModelNames,
     StaleSignatures,
     ParameterFallback,
     ThinkingMap,
@@ -136,13 +138,16 @@ class Assembly:
         """Find a profile. `rules_of` is the host whose catalogue entry applies, if not `host`."""
         catalogued_host = host if rules_of is None else rules_of
 
-        def profile_named(*aliases: str) -> Profile:
-            profile = _catalogued(protocol, catalogued_host, model, *aliases)
+        def profile_named(*aliases: str, is_real: bool = False) -> Profile:
+            names = aliases if is_real else (model, *aliases)
+            profile = _catalogued(protocol, catalogued_host, *names)
             for name in (*aliases, model) if self._rules else ():
                 profile = resolve(self._rules, protocol, host, name, profile)
             return profile
 
-        return Target(protocol, host, model, profile_named(), profile_named)
+        profile = profile_named()
+        profile_of = partial(profile_named, is_real=True) if profile.learns_model else None
+        return Target(protocol, host, model, profile, profile_named, profile_of)
 
 
 def _reads_requests(stage: AnyStage) -> bool:

@@ -87,15 +87,16 @@ def _level(request: Request, turn: Turn) -> ThinkingLevel | None:
     return level if level == asked or turn.repair("thinking_clamped", said) else asked
 
 
-def _nearest(level: ThinkingLevel, profile: Profile) -> ThinkingLevel:
+def _nearest(level: ThinkingLevel, profile: Profile) -> ThinkingLevel | None:
     """Find the nearest level that the model takes: down from above high, and otherwise up."""
     if level in profile.thinking_levels:
         return level
     levels = sorted(profile.thinking_levels, key=_rank)
     if _rank(level) > _rank("high"):
         return next((taken for taken in reversed(levels) if _rank(taken) < _rank(level)), levels[0])
-    wanted = _rank(profile.off_becomes if level == "off" else level)
-    return next((taken for taken in levels if _rank(taken) >= wanted), levels[-1])
+    if (wanted := profile.off_becomes if level == "off" else level) == "default":
+        return None
+    return next((taken for taken in levels if _rank(taken) >= _rank(wanted)), levels[-1])
 
 
 def _with_budget(request: Request, level: ThinkingLevel, turn: Turn) -> Request:

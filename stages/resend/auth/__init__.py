@@ -5,7 +5,7 @@ from math import inf
 from time import monotonic
 from typing import Literal
 
-from tailrace.pipeline.credentials import CredentialSource, LoginRequired
+from tailrace.pipeline.credentials import CredentialSource, LoginRequired, NotLoggedIn
 from tailrace.pipeline.errors import AuthError, Error, InvalidRequest, ProviderError
 from tailrace.pipeline.stage import Policy, Stage
 from tailrace.pipeline.turn import Turn
@@ -60,6 +60,8 @@ class _Pump(Policy):
         self.turn = turn
         self._settings = settings
         self._source = source
+        #: Whose renewal a wait is for.
+        self._login = source
 
     async def before(self) -> None:
         self.turn.token = None
@@ -67,11 +69,19 @@ class _Pump(Policy):
         self._fingerprint = self._source.fingerprint()
         token = cache.valid_token(self._fingerprint)
         self._may_replay = token is not None and not self._replayed
-        self.turn.token = token or await cache.mint(self._source, self._fingerprint, self.turn.host)
+        try:
+            token = token or await cache.mint(self._source, self._fingerprint, self.turn.host)
+        except AuthError as error:
+            if error.__cause__ and (known := self.turn.wordings.token_failure(error.__cause__)):
+                raise known from error.__cause__
+            raise
+        self.turn.token = token
 
     async def retry(self, error: Error) -> bool:
         token = self.turn.token
         if token is None:
+            if isinstance(error, LoginRequired) and self._fingerprint is None:
+                self._login = error.source or self._login
             if not (isinstance(error, LoginRequired) or self._is_part_of_the_wait(error)):
                 return False
             await self._wait(error, self._cache.minting)
@@ -112,12 +122,15 @@ class _Pump(Policy):
     def _is_part_of_the_wait(self, error: Error) -> bool:
         """While a login is being replaced, the network can be down and the credential missing."""
         return self._waiting_since is not None and (
-            is_transient(error) or (self._had_fingerprint and self._fingerprint is None)
+            is_transient(error)
+            or isinstance(error, NotLoggedIn)
+            or (self._had_fingerprint and self._fingerprint is None)
         )
 
     async def _wait(self, error: Error, poll: Poll) -> None:
         """Return when this turn should try again."""
-        source, interval = self._source, self._settings.interval
+        source, interval = self._login, self._settings.interval
+        fingerprint = self._fingerprint if source is self._source else source.fingerprint()
         cap = self._settings.cap(source)
         if cap == 0:
             raise _with_advice(error, source.login_hint) from error
@@ -131,12 +144,14 @@ class _Pump(Policy):
             # One warning serves all the turns behind one login.
             self._log_level = logging.INFO if poll.waiters else logging.WARNING
             said = f"waiting for a working login: {source.login_hint}"
+            if isinstance(error, LoginRequired) and error.code:
+                said += f" ({error.code})"
             self.turn.notify("auth_waiting", said, self._log_level)
         poll.at, successes = monotonic(), poll.successes
         poll.waiters += 1
         try:
             while (waited := monotonic() - self._waiting_since) < cap:
-                if poll.successes != successes or source.fingerprint() != self._fingerprint:
+                if poll.successes != successes or source.fingerprint() != fingerprint:
                     return
                 if (due := poll.at + interval - monotonic()) <= 0:
                     poll.at = monotonic()  # This turn polls for all of them.
@@ -154,7 +169,7 @@ def _refuses_token(error: Error) -> bool:
     """A 401, its like inside a 200, or any status that is said to be for expiry."""
     return isinstance(error, AuthError) and (
         error.fault == "credential_expired"
-        or error.status == 401
+        or (error.status == 401 and error.fault != "denied")
         or (error.status is None and error.body is not None)
     )
 

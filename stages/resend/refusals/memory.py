@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tailrace.pipeline.media import digest
 from tailrace.pipeline.turn import Turn
 
 _MOST_TARGETS = 1024
@@ -46,13 +45,13 @@ class LessonMemory:
     def recall(self, turn: Turn) -> Taught | None:
         if not self._known:
             return None
-        key = _key_of(turn)
+        key = turn.account_key()
         if (known := self._known.get(key)) and known.lessons[0][0] <= monotonic():
             known = self._update(key, ())
         return known.settings if known else None
 
     def learn(self, turn: Turn, lessons: Iterable[Taught]) -> None:
-        self._update(_key_of(turn), lessons)
+        self._update(turn.account_key(), lessons)
 
     def as_profile(self) -> str:
         """Write a table for each model. A profile knows no paths or keys, so theirs are joined."""
@@ -82,11 +81,6 @@ class LessonMemory:
             if len(self._known) > _MOST_TARGETS:
                 del self._known[next(iter(self._known))]
             return known
-
-
-def _key_of(turn: Turn) -> _Key:
-    target = turn.target
-    return target.protocol, target.endpoint, target.model, digest(ascii(turn.account()))
 
 
 def _as_toml(tables: list[dict[str, Any]]) -> str:

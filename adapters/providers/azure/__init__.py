@@ -1,0 +1,1 @@
+"""Azure OpenAI and Microsoft Foundry: their URLs, and logins through azure-identity."""
