@@ -64,6 +64,7 @@ StatusKind = Literal[
     "auth_resumed",
     "auth_gave_up",
     "auth_stopped",
+    "redacted",
     "custom",
 ]
 NoticeKind = RepairKind | StatusKind

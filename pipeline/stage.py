@@ -16,7 +16,7 @@ from typing import Any, Self, cast
 
 from tailrace.pipeline.errors import Error, InvalidRequest
 from tailrace.pipeline.events import BlockDelta, Event
-from tailrace.pipeline.messages import Finish
+from tailrace.pipeline.messages import Finish, Json
 from tailrace.pipeline.outcome import Outcome
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.turn import Turn
@@ -121,6 +121,10 @@ class Stage:
     """
 
     name = ""
+    #: It reads a reply before any other stage does, wherever it is listed.
+    reads_first = False
+    #: Though it is Tailrace's own, it does a user's bidding, and nothing may get past it.
+    acts_for_user = False
 
     def prepare(self, request: Request, turn: Turn) -> Request | Awaitable[Request]:
         """Edit the request for an attempt. Return the same object if there is nothing to do."""
@@ -129,6 +133,13 @@ class Stage:
     def processor(self, turn: Turn) -> Processor | None:
         """Make the processor that reads an attempt's reply."""
         return None
+
+    def clears(self, fields: Json) -> bool:
+        """Say that a reply's sources hold nothing that this stage would change in its text.
+
+        Sources that are not cleared wait for the end of the reply, with all that follows them.
+        """
+        return False
 
     def policy(self, turn: Turn) -> Policy | None:
         """Make the policy that may send this turn's request again."""
@@ -150,6 +161,8 @@ class Stage:
 class RequestStage(Stage):
     """Makes a stage of a function, sync or async, from request to request. It can decorate."""
 
+    acts_for_user = True
+
     def __init__(self, function: Callable[[Request], Request | Awaitable[Request]]) -> None:
         self._function = function
 
@@ -164,7 +177,7 @@ AnyStage = Stage | Processor | type[Processor] | AsyncStage
 def is_built_in(stage: object) -> bool:
     """Tell Tailrace's own stages and processors from those that run a user's code."""
     kind = stage if isinstance(stage, type) else type(stage)
-    return kind.__module__.startswith("tailrace.") and kind is not RequestStage
+    return kind.__module__.startswith("tailrace.") and not getattr(kind, "acts_for_user", False)
 
 
 def reads_replies(stage: AnyStage) -> bool:

@@ -86,6 +86,9 @@ _LAZY = {
     "AsyncTransport": "tailrace.transport",
     "Transport": "tailrace.transport",
     "GoogleCredentials": "tailrace.adapters.providers.google.credentials",
+    "LoopDetected": "tailrace.stages.reply.loop_guard",
+    "LoopGuard": "tailrace.stages.reply.loop_guard",
+    "Redact": "tailrace.stages.reply.redaction",
     "MemoryStore": "tailrace.stages.request.reasoning_store",
     "ReasoningStore": "tailrace.stages.request.reasoning_store",
     "Verdict": "tailrace.stages.answers.verdicts",
@@ -94,6 +97,8 @@ _LAZY = {
 if TYPE_CHECKING:
     from tailrace.adapters.providers.google.credentials import GoogleCredentials
     from tailrace.stages.answers.verdicts import Verdict
+    from tailrace.stages.reply.loop_guard import LoopDetected, LoopGuard
+    from tailrace.stages.reply.redaction import Redact
     from tailrace.stages.request.reasoning_store import MemoryStore, ReasoningStore
     from tailrace.transport import AsyncTransport, Transport
 else:
@@ -131,6 +136,8 @@ __all__ = [
     "LimitExceeded",
     "Limits",
     "LoginRequired",
+    "LoopDetected",
+    "LoopGuard",
     "MalformedStream",
     "MemoryStore",
     "Message",
@@ -150,6 +157,7 @@ __all__ = [
     "Profile",
     "ProviderError",
     "ReasoningStore",
+    "Redact",
     "Reindexer",
     "Rejoiner",
     "Request",
