@@ -69,7 +69,7 @@ def read_rules(source: ProfileSource | None) -> list[Rule]:
     return [_checked(entry, "profile") for entry in entries]
 
 
-def _read_file(path: Path) -> list[Rule]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -77,9 +77,13 @@ def _read_file(path: Path) -> list[Rule]:
     except UnicodeDecodeError as error:
         raise InvalidRequest(f"{path}: not UTF-8 text (at byte {error.start})") from None
     try:
-        document = msgspec.toml.decode(text)
+        return msgspec.toml.decode(text, type=dict)
     except msgspec.DecodeError as error:
         raise InvalidRequest(f"{path}: {_key_at(str(error), text)}not TOML: {error}") from None
+
+
+def _read_file(path: Path) -> list[Rule]:
+    document = read_toml(path)
     tables = document.pop("profile", [])
     if document:
         key = next(iter(document))
@@ -123,12 +127,17 @@ def _selector_fault(key: str, pattern: Any) -> str:
     return ""
 
 
+def unknown_key(key: str, known: Iterable[str]) -> str:
+    """Say that a key is unknown, and which one may have been meant."""
+    from difflib import get_close_matches
+
+    guesses = get_close_matches(str(key).lower(), list(known), 1)
+    return f"unknown key; did you mean {guesses[0]!r}?" if guesses else "unknown key"
+
+
 def _setting_fault(key: str, value: Any) -> str:
     if key not in Profile.__struct_fields__:
-        from difflib import get_close_matches
-
-        guesses = get_close_matches(str(key).lower(), [*Profile.__struct_fields__, *_SELECTORS], 1)
-        return f"unknown key; did you mean {guesses[0]!r}?" if guesses else "unknown key"
+        return unknown_key(key, [*Profile.__struct_fields__, *_SELECTORS])
     try:
         profile = msgspec.convert({key: value}, Profile)
     except msgspec.ValidationError as error:

@@ -9,6 +9,7 @@ from tailrace.cli.chat import chat
 from tailrace.cli.probe import probe
 from tailrace.cli.repair import repair
 from tailrace.cli.replay import replay
+from tailrace.cli.serve import serve
 from tailrace.cli.terminal import complain, describe
 from tailrace.pipeline.errors import Error, InvalidRequest
 
@@ -30,11 +31,11 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[replay, chat, repair, probe],
+    commands=[replay, chat, repair, probe, serve],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tailrace")
 def main() -> None:
-    """Read, repair and measure LLM streams."""
+    """Read, repair, measure and serve LLM streams."""
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,0 +1,81 @@
+"""What a gateway prints while it serves."""
+
+import logging
+import sys
+import threading
+from collections import deque
+from contextlib import suppress
+
+from tailrace.cli.terminal import one_line
+from tailrace.pipeline.errors import Error
+from tailrace.pipeline.outcome import Outcome
+from tailrace.pipeline.stage import Stage
+from tailrace.pipeline.turn import Turn
+from tailrace.stages.resend.retry import describe
+
+_GATHERING_SECONDS = 0.05
+_LINES_HELD = 10_000
+
+
+class Console(logging.Handler):
+    """Prints lines and warnings from a thread, so that a full pipe never stops a stream."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._lines: deque[str] = deque(maxlen=_LINES_HELD)
+        self._is_due = threading.Event()
+        self._is_closed = threading.Event()
+        self._thread = threading.Thread(target=self._print, daemon=True)
+        self._thread.start()
+
+    def say(self, line: str) -> None:
+        self._lines.append(line)
+        if not self._is_due.is_set():
+            self._is_due.set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.say(one_line(record.getMessage()))
+
+    def close(self) -> None:
+        if not self._is_closed.is_set():
+            self._is_closed.set()
+            self._is_due.set()
+            self._thread.join(1)
+
+    def _print(self) -> None:
+        # A file of its own, since a thread that is stuck in sys.stderr would stop the exit.
+        with open(sys.stderr.fileno(), "wb", buffering=0, closefd=False) as out, suppress(OSError):
+            while self._lines or not self._is_closed.is_set():
+                self._is_due.wait()
+                self._is_closed.wait(_GATHERING_SECONDS)
+                if not self._is_closed.is_set():
+                    self._is_due.clear()
+                while self._lines:
+                    out.write(f"{self._lines.popleft()}\n".encode(errors="backslashreplace"))
+
+
+class TurnLine(Stage):
+    """Says how each turn went, in one line that holds none of its text."""
+
+    def __init__(self, console: Console) -> None:
+        self._say = console.say
+
+    def on_end(self, turn: Turn, outcome: Outcome) -> None:
+        stats, usage, error = outcome.stats, outcome.message.usage, outcome.error
+        ending: object = outcome.message.finish if outcome.status == "completed" else outcome.status
+        if error is not None:
+            ending = (
+                f"failed: {describe(error) if isinstance(error, Error) else type(error).__name__}"
+            )
+        first = "-" if stats.time_to_first_token is None else f"{stats.time_to_first_token:.2f}s"
+        cached = f" ({usage.cached_tokens} cached)" if usage.cached_tokens else ""
+        kinds = ", ".join(dict.fromkeys(notice.kind for notice in turn.notices))
+        self._say(
+            f"{one_line(turn.target.model)}  {ending}  first token {first}"
+            f"  tokens {_count(usage.input_tokens)} in{cached}, {_count(usage.output_tokens)} out"
+            f"  attempts {stats.attempts}  repairs {stats.repairs}" + (kinds and f"  [{kinds}]")
+        )
+
+
+def _count(tokens: int | None) -> object:
+    return "-" if tokens is None else tokens

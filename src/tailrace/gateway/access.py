@@ -1,0 +1,74 @@
+"""Who may use the gateway. It holds keys, and any web page can send to loopback."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from hashlib import sha256
+from hmac import compare_digest
+from ipaddress import ip_address
+
+from tailrace.pipeline.errors import InvalidRequest
+
+KEY_VARIABLE = "TAILRACE_GATEWAY_KEY"
+_KEY_HEADERS = ("x-api-key", "x-goog-api-key", "api-key")
+
+
+class Refused(Exception):
+    """A request that the gateway answers itself, with an error. Its text quotes none of it."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Access:
+    """The checks for a gateway that listens on `host`. `allowed_hosts` are its other names."""
+
+    def __init__(
+        self, host: str, keys: Iterable[str] = (), allowed_hosts: Iterable[str] = ()
+    ) -> None:
+        self._digests = [_digest(key) for key in keys]
+        if _digest("") in self._digests:
+            raise InvalidRequest("a key for the gateway is empty")
+        self._names = {_name_in(name) for name in allowed_hosts}
+        self.has_keys = bool(self._digests)
+        if not (is_loopback(host) or self.has_keys):
+            raise InvalidRequest(f"{host!r} is not loopback, so it needs a key: set {KEY_VARIABLE}")
+        # Elsewhere its names are not known, and a page that rebinds one still has no key.
+        self._checks_host = is_loopback(host) or bool(self._names)
+
+    def check_source(self, headers: Mapping[str, str]) -> None:
+        if "origin" in headers:
+            raise Refused(403, "a request with an Origin header is from a web page, and is refused")
+        host = headers.get("host", "")
+        if self._checks_host and not (is_loopback(host) or _name_in(host) in self._names):
+            raise Refused(403, "the Host header is not this gateway's; see --allow-host")
+
+    def check_key(self, headers: Mapping[str, str], query: Mapping[str, str]) -> None:
+        if not self.has_keys:
+            return
+        bearer = re.sub(r"(?i)^bearer ", "", headers.get("authorization", ""))
+        given = (bearer, query.get("key"), *map(headers.get, _KEY_HEADERS))
+        # Digests are all one length, and every pair is compared, so the time tells nothing.
+        digests = [_digest(key) for key in given if key]
+        if not sum(compare_digest(digest, known) for digest in digests for known in self._digests):
+            raise Refused(401, "the gateway's key is missing or wrong")
+
+
+@lru_cache(maxsize=64)
+def is_loopback(host: str) -> bool:
+    """Say whether a host, with or without a port, is this machine's own."""
+    name = _name_in(host)
+    try:
+        return name == "localhost" or ip_address(name).is_loopback
+    except ValueError:
+        return False
+
+
+def _name_in(host: str) -> str:
+    found = re.fullmatch(r"\[([^\]]*)\](?::\d+)?|([^:]*)(?::\d+)?", host)
+    return ((found[1] or found[2] or "") if found else host).lower()
+
+
+def _digest(key: str) -> bytes:
+    return sha256(key.strip().encode(errors="surrogateescape")).digest()

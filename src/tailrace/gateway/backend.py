@@ -1,0 +1,55 @@
+"""One of a gateway's models."""
+
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from tailrace.adapters.providers.endpoints import PROVIDERS, split_name
+from tailrace.adapters.providers.serving import SERVING
+from tailrace.base_model import BaseModel
+from tailrace.gateway.access import is_loopback
+from tailrace.pipeline.host import Host
+from tailrace.pipeline.request import Request
+from tailrace.pipeline.stage import Stage
+from tailrace.pipeline.turn import Turn
+from tailrace.transport.settings import TransportSettings
+
+
+class Backend(BaseModel):
+    """Takes `Model`'s arguments. `door` has a transport's options, and `watchers` see each turn."""
+
+    _host = Host()
+
+    def __init__(
+        self, name: str, door: dict[str, Any], watchers: Sequence[Stage] = (), **arguments: Any
+    ) -> None:
+        super().__init__(name, **arguments)
+        self.endpoint = endpoint = self._endpoint
+        self.settings = TransportSettings(self._assembly, self._sender, **door)
+        self.watchers = watchers
+        #: The operator's headers, which win over a client's.
+        self.own_headers = {k.lower(): v.strip() for k, v in arguments.get("headers", {}).items()}
+        #: Whether the body names the model. If not, the URL does.
+        self.names_model = "model" in endpoint.protocol.codec.new_body(self.target)
+        provider, _ = split_name(name, arguments.get("base_url") is not None)
+        provider = provider or _provider_at(endpoint.host)
+        serving = SERVING.get(endpoint.protocol.name)
+        #: Whether it is the vendor for whom its protocol's clients mean their ids.
+        self.is_own_vendor = serving is not None and provider in serving.vendors
+        #: A server on this machine is no vendor, so a body's ids need not be kept from it.
+        self.may_see_ids = self.is_own_vendor or (not provider and is_loopback(endpoint.host))
+
+    def new_turn(self, request: Request) -> Turn:
+        turn = self._assembly.turn(request, self.target, self._host)
+        turn.credentials, turn.account = self._credentials, self.endpoint.account
+        return turn
+
+    async def aclose(self) -> None:
+        await self._sender.aclose()
+
+
+def _provider_at(host: str) -> str:
+    for name, vendor in PROVIDERS.items():
+        if any(urlsplit(url).netloc == host for url in vendor.bases.values()):
+            return name
+    return ""

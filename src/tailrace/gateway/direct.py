@@ -1,0 +1,57 @@
+"""A turn whose client and upstream speak the same protocol. It is handled as a transport would."""
+
+from hashlib import sha256
+
+from tailrace.adapters.protocols.edits.paths import edit_at
+from tailrace.adapters.protocols.fields import without
+from tailrace.adapters.providers.endpoints import Address
+from tailrace.adapters.providers.serving import SERVING, unstreamed
+from tailrace.gateway.backend import Backend
+from tailrace.gateway.exchange import GatewayExchange
+from tailrace.gateway.incoming import Incoming
+from tailrace.pipeline.messages import Json
+from tailrace.pipeline.turn import Turn
+from tailrace.transport.responding import parse
+
+
+class DirectExchange(GatewayExchange):
+    """Raises `InvalidRequest` for a body that the stages cannot read."""
+
+    def __init__(self, backend: Backend, incoming: Incoming) -> None:
+        self._body = parse(incoming.route, incoming.query, body_for(backend, incoming))
+        super().__init__(backend, incoming, self._body.request)
+        if _without_ids(incoming.body, backend) is not incoming.body:
+            self.turn.notify("not_translated", "the client's own ids were kept from another vendor")
+
+    def address(self, turn: Turn) -> Address:
+        return address_of(self._body.write(turn), self.backend, self.incoming, turn)
+
+
+def body_for(backend: Backend, incoming: Incoming) -> Json:
+    """Return the client's body, with the backend's model and no ids that are not its to see."""
+    body, model = incoming.body, backend.endpoint.model
+    if backend.names_model and body.get("model") != model:
+        body = {**body, "model": model}
+    return _without_ids(body, backend)
+
+
+def _without_ids(body: Json, backend: Backend) -> Json:
+    protocol = backend.endpoint.protocol
+    for path in () if backend.may_see_ids else SERVING[protocol.name].id_fields:
+        body = edit_at(body, path, protocol.codec, _disguised)
+    return body
+
+
+def _disguised(holder: Json, key: str) -> Json:
+    """Put a hash in an id's place, since providers choose a prompt's cache by it."""
+    if not isinstance(value := holder[key], str):
+        return without(holder, key)
+    return {**holder, key: sha256(f"tailrace:{value!a}".encode()).hexdigest()[:32]}
+
+
+def address_of(body: Json, backend: Backend, incoming: Incoming, turn: Turn) -> Address:
+    """Say where a body goes. If it is the client's own, it goes byte for byte."""
+    url, headers, sent, secret, secrets, _ = backend.endpoint.address(turn, body)
+    headers.update(incoming.headers_for(backend.is_own_vendor) | backend.own_headers)
+    content = incoming.content if sent is incoming.body else sent
+    return Address(url if incoming.streams else unstreamed(url), headers, content, secret, secrets)

@@ -1,0 +1,126 @@
+"""Writes an answer to its client, and keeps a silent stream alive."""
+
+import asyncio
+from contextlib import aclosing, suppress
+from time import monotonic
+
+from aiohttp import web
+
+from tailrace.adapters.providers.serving import SERVING, first_keep_alive
+from tailrace.adapters.upstream import Refusal
+from tailrace.gateway.errors import event_for
+from tailrace.gateway.incoming import Incoming
+from tailrace.pipeline.errors import Error, ProviderError
+from tailrace.pipeline.turn import Turn
+from tailrace.transport.answer import Body, HttpAnswer
+
+#: While a refused request is being retried, its status is worth this many keep-alives' wait.
+_PATIENCE_FOR_A_STATUS = 3
+# These are about the upstream's connection or site, or would open the gateway to web pages.
+_NOT_PASSED_ON = (
+    *("connection", "keep-alive", "te", "trailer", "upgrade", "proxy-", "alt-svc", "set-cookie"),
+    *("strict-transport-security", "access-control-", "location"),
+)
+_UNBUFFERED = ("x-accel-buffering", "no")  # For nginx in front.
+
+
+class Outlet:
+    """One client's response. `tick` is called often, by one timer that all outlets share."""
+
+    def __init__(self, request: web.BaseRequest, incoming: Incoming) -> None:
+        self._request = request
+        self._incoming = incoming
+        self._protocol = incoming.route.protocol
+        self._turn: Turn | None = None
+        self._response: web.StreamResponse | None = None
+        self._beat: asyncio.Task[None] | None = None
+        self._takes_keep_alives = incoming.streams and all(
+            incoming.query.get(name) == value for name, value in self._protocol.stream_query
+        )
+        #: A flag costs less than the time, for each token. `tick` turns it into one.
+        self._has_written = self._has_events = False
+        self._heard_at = monotonic()
+
+    def follow(self, turn: Turn) -> None:
+        self._turn = turn
+
+    def tick(self, now: float, keep_alive: float, send_timeout: float) -> None:
+        transport, silence = self._request.transport, now - self._heard_at
+        if self._has_written:
+            self._has_written, self._has_events, self._heard_at = False, True, now
+        elif transport is not None and transport.get_write_buffer_size():
+            if silence > send_timeout:  # The client has stopped reading.
+                transport.abort()
+        elif self._takes_keep_alives and silence >= keep_alive * self._patience():
+            self._heard_at, self._beat = now, asyncio.create_task(self._keep_alive())
+
+    async def send(self, answer: HttpAnswer) -> web.StreamResponse:
+        """Write the answer. A slow client makes this wait, and so slows the upstream."""
+        if self._beat is not None:
+            self._beat.cancel()  # If it has not started, the answer has its own status after all.
+        if isinstance(answer.body, Body):
+            return await self._stream(answer, answer.body)
+        if self._response is None:
+            return whole_response(answer)
+        return await self.fail(answer.error or ProviderError("", status=answer.status))
+
+    async def fail(self, error: Exception, is_reported: bool = False) -> web.StreamResponse:
+        """End a stream that has begun, in a way that no client takes for a success."""
+        assert self._response is not None
+        self._takes_keep_alives = False
+        if not is_reported:
+            await self._response.write(event_for(self._protocol, error))
+        if not SERVING[self._protocol.name].reads_error_events:
+            self._cut()
+        return self._response
+
+    @property
+    def has_begun(self) -> bool:
+        return self._response is not None
+
+    async def _stream(self, answer: HttpAnswer, body: Body) -> web.StreamResponse:
+        # Bytes that no stage reads may stop inside an event.
+        self._takes_keep_alives &= body.engine.turn is self._turn
+        async with aclosing(body.chunks) as chunks:
+            response = self._response or await self._begin(answer.status, _headers(answer))
+            write = response.write
+            try:
+                async for chunk in chunks:
+                    await write(chunk)
+                    self._has_written = True
+            except Error as error:
+                is_passed_on = isinstance(error, ProviderError) and error.body is not None
+                return await self.fail(error, is_passed_on)
+        return response
+
+    async def _begin(self, status: int, headers: list[tuple[str, str]]) -> web.StreamResponse:
+        self._response = web.StreamResponse(status=status, headers=[*headers, _UNBUFFERED])
+        await self._response.prepare(self._request)
+        return self._response
+
+    def _patience(self) -> int:
+        """A keep-alive says 200, and clients handle a rate limit best by its own status."""
+        if self._response is None and self._turn is not None:
+            if (refusal := self._turn.state.get(Refusal)) and refusal.error.transient:
+                return _PATIENCE_FOR_A_STATUS
+        return 1
+
+    async def _keep_alive(self) -> None:
+        name, user_agent = self._protocol.name, self._incoming.headers.get("user-agent", "")
+        data = SERVING[name].keep_alive if self._has_events else first_keep_alive(name, user_agent)
+        headers = [("content-type", self._protocol.framer.content_type)]
+        with suppress(ConnectionError, RuntimeError):  # The client has left, or the stream is over.
+            await (self._response or await self._begin(200, headers)).write(data)
+
+    def _cut(self) -> None:
+        if (transport := self._request.transport) is not None:
+            transport.close()
+
+
+def whole_response(answer: HttpAnswer) -> web.Response:
+    assert isinstance(answer.body, bytes)
+    return web.Response(status=answer.status, headers=_headers(answer), body=answer.body)
+
+
+def _headers(answer: HttpAnswer) -> list[tuple[str, str]]:
+    return [pair for pair in answer.headers if not pair[0].lower().startswith(_NOT_PASSED_ON)]

@@ -1,0 +1,190 @@
+"""The HTTP server: it checks a request, reads it within limits, and hands it to its route."""
+
+import asyncio
+import logging
+from time import monotonic
+
+from aiohttp import web
+
+from tailrace.adapters.protocols.record import Protocol
+from tailrace.adapters.protocols.registry import Route, find_route, protocol_named
+from tailrace.adapters.providers.serving import SERVING, protocol_of_client
+from tailrace.gateway import lookups
+from tailrace.gateway.access import Access, Refused
+from tailrace.gateway.errors import answer_for
+from tailrace.gateway.incoming import Incoming
+from tailrace.gateway.outlet import Outlet, whole_response
+from tailrace.gateway.settings import Plan
+from tailrace.gateway.turns import answer_from
+from tailrace.pipeline.errors import Error
+from tailrace.pipeline.jsontext import dumps
+from tailrace.pipeline.log import log
+from tailrace.pipeline.messages import Json
+from tailrace.transport.answer import written
+from tailrace.transport.responding import read_json
+
+_BACKLOG = 4096
+_TICKS_A_KEEP_ALIVE = 8
+#: For the turns that are cancelled at the end of a drain to run their hooks.
+_LAST_SECONDS = 1
+
+
+class Gateway:
+    """Serves inside `async with`. Leaving it lets the open requests finish, within a bound."""
+
+    url: str
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._limits = limits = plan.server
+        self._access = Access(limits.host, plan.keys, limits.allowed_hosts)
+        self._outlets: set[Outlet] = set()
+        self._handlers: set[asyncio.Task[object]] = set()
+        self._is_draining = False
+
+    async def __aenter__(self) -> "Gateway":
+        limits, loop = self._limits, asyncio.get_running_loop()
+        quiet = logging.Logger("tailrace.http")  # A parser's complaints quote the request.
+        quiet.disabled = True
+        self._server = web.Server(
+            self._handle,
+            handler_cancellation=True,
+            access_log=None,
+            logger=quiet,
+            keepalive_timeout=limits.idle_timeout,
+            max_line_size=limits.max_header_bytes,
+            max_field_size=limits.max_header_bytes,
+            max_headers=limits.max_headers,
+        )
+        self._listener = await loop.create_server(
+            self._server, limits.host, limits.port, backlog=_BACKLOG
+        )
+        host = f"[{limits.host}]" if ":" in limits.host else limits.host
+        self.url = f"http://{host}:{self._listener.sockets[0].getsockname()[1]}"
+        self._ticker = loop.create_task(self._tick())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._listener.close()
+        self._is_draining = True
+        try:
+            if self._handlers:
+                await asyncio.wait(self._handlers, timeout=self._limits.drain_timeout)
+        finally:
+            self._ticker.cancel()
+            self.stop_requests()
+            await self._server.shutdown(_LAST_SECONDS)
+            for backend in self._plan.routes.backends:
+                await backend.aclose()
+            if self._plan.shared_store is not None:
+                await self._plan.shared_store.aclose()
+
+    @property
+    def open_requests(self) -> int:
+        return len(self._handlers)
+
+    def stop_requests(self) -> None:
+        """Cut the requests that are still open."""
+        for handler in self._handlers:
+            handler.cancel()
+
+    async def _tick(self) -> None:
+        keep_alive, send_timeout = self._limits.keep_alive, self._limits.send_timeout
+        while True:
+            await asyncio.sleep(min(keep_alive, send_timeout) / _TICKS_A_KEEP_ALIVE)
+            now = monotonic()
+            for outlet in self._outlets:
+                outlet.tick(now, keep_alive, send_timeout)
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        path = request.path
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        route = _served(find_route(path)) or lookups.counting_route(path)
+        protocol = route.protocol if route else protocol_named(protocol_of_client(path, headers))
+        task = asyncio.current_task()
+        assert task is not None
+        self._handlers.add(task)
+        try:
+            return await self._respond(request, headers, route, protocol)
+        except (Refused, Error) as error:
+            status = error.status if isinstance(error, Refused) else None
+            response = whole_response(answer_for(protocol, error, status))
+            if self._is_draining or not request.content.is_eof():
+                response.force_close()
+            return response
+        finally:
+            self._handlers.discard(task)
+
+    async def _respond(
+        self,
+        request: web.BaseRequest,
+        headers: dict[str, str],
+        route: Route | None,
+        protocol: Protocol,
+    ) -> web.StreamResponse:
+        path, routes = request.path, self._plan.routes
+        self._access.check_source(headers)
+        if self._is_draining:
+            raise Refused(503, "the gateway is stopping")
+        is_read = request.method in ("GET", "HEAD")
+        if is_read and path == "/health":
+            return _json({"status": "ok"})
+        self._access.check_key(headers, request.query)
+        if headers.get("upgrade", "").lower() == "websocket":
+            raise Refused(426, "WebSockets are not served; use HTTP")  # Clients then do, at once.
+        if is_read and (listed := lookups.listing(routes, protocol.name, path)):
+            return _json(listed)
+        if route is None:
+            raise Refused(404, "nothing is served at this path")
+        if request.method != "POST":
+            raise Refused(405, "this path takes only POST")
+        content = await self._read(request, headers)
+        incoming = Incoming(route, headers, request.query, content, read_json(content))
+        models = routes.find(route.model(incoming.body))
+        if find_route(path) is None:
+            return _json(await lookups.count(models.models[0], incoming))
+        self._outlets.add(outlet := Outlet(request, incoming))
+        try:
+            return await outlet.send(await answer_from(models, incoming, outlet.follow))
+        except (Error, ConnectionError):
+            raise
+        except Exception as cause:  # Its text may quote a prompt, so the log has only its type.
+            log(logging.ERROR, "turn_crashed", error=type(cause).__name__)
+            error = Refused(500, f"the turn failed with {type(cause).__name__}")
+            if outlet.has_begun:
+                return await outlet.fail(error)
+            raise error from cause
+        finally:
+            self._outlets.discard(outlet)
+
+    async def _read(self, request: web.BaseRequest, headers: dict[str, str]) -> bytes:
+        limits, stream = self._limits, request.content
+        size, pieces = 0, []
+        if (request.content_length or 0) > limits.max_body_bytes:
+            raise self._too_large()
+        if headers.get("expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        try:
+            async with asyncio.timeout(None if stream.is_eof() else limits.body_timeout):
+                while piece := await stream.readany():
+                    pieces.append(piece)
+                    if (size := size + len(piece)) > limits.max_body_bytes:
+                        raise self._too_large()
+        except TimeoutError:
+            said = f"the body took over {limits.body_timeout:g} s (server.body_timeout)"
+            raise Refused(408, said) from None
+        except web.RequestPayloadError:
+            raise Refused(400, "the body's encoding is broken") from None
+        return b"".join(pieces)
+
+    def _too_large(self) -> Refused:
+        most = self._limits.max_body_bytes
+        return Refused(413, f"the body is over {most} bytes (server.max_body_bytes)")
+
+
+def _served(route: Route | None) -> Route | None:
+    return route if route is not None and route.protocol.name in SERVING else None
+
+
+def _json(body: Json) -> web.Response:
+    return whole_response(written(dumps(body)))

@@ -1,0 +1,52 @@
+"""Gets the answer to a client's request from the first of its route's models that gives one."""
+
+from collections.abc import Callable
+
+from tailrace.failover import Failover
+from tailrace.gateway.backend import Backend
+from tailrace.gateway.direct import DirectExchange
+from tailrace.gateway.errors import answer_for
+from tailrace.gateway.exchange import GatewayExchange
+from tailrace.gateway.incoming import Incoming
+from tailrace.gateway.unread import send_unread
+from tailrace.pipeline.errors import Error, InvalidRequest
+from tailrace.pipeline.turn import Turn
+from tailrace.transport.answer import HttpAnswer
+from tailrace.transport.responding import respond
+
+
+async def answer_from(
+    models: Failover[Backend], incoming: Incoming, on_turn: Callable[[Turn], object]
+) -> HttpAnswer:
+    """`on_turn` is shown each model's turn before it starts."""
+    tries, protocol = models.tries(), incoming.route.protocol
+    answer: HttpAnswer | None = None
+    for backend in tries:
+        try:
+            exchange = _exchange(backend, incoming)
+        except InvalidRequest as error:
+            if answer is None and backend.endpoint.protocol is protocol:
+                return await send_unread(backend, incoming, error)
+            answer = answer or answer_for(protocol, error)  # The next model may be able to take it.
+            continue
+        exchange.waits_for_content |= len(models.models) > 1
+        tries.begin(exchange.turn)
+        on_turn(exchange.turn)
+        try:
+            answer = await respond(exchange)
+        except Error as error:
+            answer = answer_for(protocol, error)
+        if answer.error is None:
+            tries.answered()
+        if not (isinstance(answer.error, Error) and await tries.moves_on(answer.error)):
+            break
+    assert answer is not None
+    return answer
+
+
+def _exchange(backend: Backend, incoming: Incoming) -> GatewayExchange:
+    if backend.endpoint.protocol is incoming.route.protocol:
+        return DirectExchange(backend, incoming)
+    from tailrace.gateway.translated import translated  # Many gateways never need it.
+
+    return translated(backend, incoming)

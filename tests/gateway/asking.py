@@ -1,0 +1,46 @@
+"""Requests as a client of each protocol sends them."""
+
+import asyncio
+import json
+
+from tailrace import decode
+
+CLIENTS = ("chat", "responses", "anthropic", "gemini")
+
+
+def request(protocol, stream=True, model="asked-for", text="Hello", **fields):
+    """Return a path and a body."""
+    messages = [{"role": "user", "content": text}]
+    if protocol == "gemini":
+        verb = "streamGenerateContent?alt=sse" if stream else "generateContent"
+        contents = [{"role": "user", "parts": [{"text": text}]}]
+        return f"/v1beta/models/{model}:{verb}", {"contents": contents, **fields}
+    path, body = {
+        "chat": ("/v1/chat/completions", {"messages": messages}),
+        "responses": ("/v1/responses", {"input": messages}),
+        "anthropic": ("/v1/messages?beta=true", {"messages": messages, "max_tokens": 100}),
+    }[protocol]
+    return path, {"model": model, "stream": stream, **body, **fields}
+
+
+async def ask(client, protocol="chat", stream=True, headers=None, **fields):
+    path, body = request(protocol, stream, **fields)
+    return await client.post(path, content=json.dumps(body), headers=headers)
+
+
+def opened(client, protocol="chat", headers=None, **fields):
+    path, body = request(protocol, **fields)
+    return client.stream("POST", path, json=body, headers=headers)
+
+
+async def text_of(content, protocol="chat"):
+    async def chunks():
+        yield content
+
+    return (await decode(chunks(), protocol=protocol).collect()).text
+
+
+async def until(condition):
+    async with asyncio.timeout(15):
+        while not condition():
+            await asyncio.sleep(0.01)
