@@ -4,13 +4,17 @@ import base64
 import mimetypes
 import os
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 Json = dict[str, Any]
 Finish = Literal["stop", "length", "tool_calls", "content_filter", "other", "error"]
+#: How long a provider should cache the prompt up to a marker. One that `cache="auto"` placed
+#: lasts five minutes, and gives way to the caller's own.
+Lifetime = Literal["5m", "1h", "auto"]
+LIFETIMES = get_args(Lifetime)
 
 
 class Value(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -169,6 +173,7 @@ class Message(Value, frozen=True):
     A reply's `finish` is None until its stream ends, and stays None if the caller left early.
     `model` is the name that the provider streamed; `origin.model` is the one asked for.
     `details` holds the provider's fields about the whole reply, which are not sent back.
+    `cache` marks the end of a part of the prompt that the provider should cache.
     """
 
     role: str
@@ -181,6 +186,7 @@ class Message(Value, frozen=True):
     model: str | None = None
     details: Json | None = None
     wire: Wire | None = None
+    cache: Lifetime | None = None
 
     @classmethod
     def system(cls, *content: str | Block) -> Self:
@@ -199,6 +205,12 @@ class Message(Value, frozen=True):
         """The result of a call, given as the call itself or as its id."""
         call_id, name = (call, "") if isinstance(call, str) else (call.id, call.name)
         return cls("tool", (ToolResult(call_id, _blocks(content), is_error, name),))
+
+    def cached(self, lifetime: Lifetime = "5m") -> Self:
+        """Copy this with a marker: the provider should cache the prompt up to its end."""
+        if lifetime not in LIFETIMES:
+            raise ValueError(f'a cache lifetime must be "5m" or "1h", not {lifetime!r}')
+        return replace(self, cache=lifetime)
 
     @property
     def text(self) -> str:

@@ -122,6 +122,12 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     reasoning_filler: str | None = None
     refused_fields: tuple[str, ...] = ()
 
+    # Prompt caching
+    cache_places: tuple[Literal["tools", "system", "messages", "calls"], ...] = ()
+    cache_field: Literal["cache_control", "cachePoint", "prompt_cache_breakpoint"] = "cache_control"
+    long_cache: bool = True
+    caches_unmarked: bool = False
+
     # What refusals teach
     field_rules: tuple[FieldRule, ...] = ()
     context_tokens: int | None = None

@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-from tailrace.pipeline.messages import Json, Message, Value, Wire
+from tailrace.pipeline.messages import Json, Lifetime, Message, Value, Wire
 
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 THINKING_LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
@@ -25,6 +25,8 @@ class Tool(Value, frozen=True):
     parameters: Json | None = None
     strict: bool | None = None
     wire: Wire | None = None
+    #: Marks the end of the tools that the provider should cache.
+    cache: Lifetime | None = None
 
 
 class ToolChoice(Value, frozen=True):

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection
 from hashlib import blake2b
 from inspect import isawaitable
 from time import monotonic
-from typing import Any
+from typing import Any, Literal
 
 from tailrace.pipeline.credentials import CredentialSource, Token
 from tailrace.pipeline.errors import StreamTimeout, users_code
@@ -22,6 +22,8 @@ from tailrace.pipeline.outcome import Stats
 from tailrace.pipeline.profile import Target
 from tailrace.pipeline.request import Request
 
+CacheMode = Literal["auto", "off"]
+
 
 class Settings(Value, frozen=True, kw_only=True):
     """What all the turns of one model or transport have in common."""
@@ -30,6 +32,7 @@ class Settings(Value, frozen=True, kw_only=True):
     timeouts: Timeouts = Timeouts()
     disabled: Collection[str] = frozenset()
     on_notice: Callable[[Notice], object] | None = None
+    cache: CacheMode | None = None
 
 
 _DEFAULTS = Settings()
@@ -87,6 +90,8 @@ class Turn:
         self.may_have_acted: Callable[[], bool] = _never
         #: Returns the URL's path and the keys that the request goes with. Lessons are kept by it.
         self.account: Callable[[], object] = tuple
+        #: Whether to place prompt-cache markers. None if the caller has not said.
+        self.cache = settings.cache
         #: Set while another model could answer: no wait should end more seconds into the turn.
         self.patience: float | None = None
         #: A wait was given up for lack of patience.

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tailrace.adapters.protocols.codec import Originals, RequestCodec
 from tailrace.adapters.protocols.edits import edited
 from tailrace.adapters.protocols.fields import ShapeError, merged
+from tailrace.adapters.protocols.markers import with_markers, with_tool_markers
 from tailrace.adapters.protocols.parameters import read_parameters, write_parameters
 from tailrace.adapters.protocols.parts import SystemField
 from tailrace.adapters.protocols.unsendable import Unsendable, explain
@@ -36,11 +37,13 @@ class ParsedBody:
         """Write `turn.request`. What no stage changed is as it came: if all, the same object."""
         codec, body, request = self.codec, self.body, turn.request
         if request is not self.request:
+            request, markers = with_markers(request, codec, turn)
             if replace(request, messages=(), continues=False, extra=None) != self._parameters:
                 body = self._with_history(write_parameters(codec, request, turn))
             messages, given = self._restored(request.messages), self.request.messages
             if len(messages) != len(given) or not all(map(is_, messages, given)):
                 body = codec.with_items(body, _write_items(codec, messages, self._originals, turn))
+            body = with_tool_markers(body, markers, codec)
             body = merged(body, request.extra) if request.extra else body
         return edited(body, codec, turn, self.write)
 
@@ -62,8 +65,8 @@ class ParsedBody:
 
 def compose_body(codec: RequestCodec, turn: Turn) -> Json:
     """Write `turn.request` from scratch."""
-    request = turn.request
-    body = write_parameters(codec, request, turn)
+    request, markers = with_markers(turn.request, codec, turn)
+    body = with_tool_markers(write_parameters(codec, request, turn), markers, codec)
     first = turn.given[0].wire if turn.given else None
     if first and first.protocol == codec.protocol and isinstance(first.data, SystemField):
         body = codec.with_system_field(body)

@@ -102,6 +102,16 @@ class RequestCodec(ABC):
         messages = [self.read_item(as_object(item, "a message")) for item in items]
         return messages, {id(m): (item,) for m, item in zip(messages, items, strict=True)}
 
+    # Prompt-cache markers. Each is given as an object with one field.
+
+    def mark_blocks(self, message: Message, marker: Json) -> tuple[Block, ...] | None:
+        """Return a message's blocks with a marker as late as it can go. None if it takes none."""
+        return None
+
+    def mark_tool(self, definition: Json, marker: Json) -> list[Json]:
+        """Return what stands in the list of tools for one that is marked."""
+        return [definition | marker]
+
     # Parameters. One that cannot be read counts as absent, and stays in the body.
 
     @abstractmethod

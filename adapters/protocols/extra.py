@@ -28,4 +28,8 @@ class ReadExtra(Stage):
         before, after = read_parameters(codec, body), read_parameters(codec, merged(body, extra))
         if replace(before, wire=None) == replace(after, wire=None):
             return request
+        marked = {tool.name: tool.cache for tool in request.tools}
+        after = replace(
+            after, tools=tuple(replace(t, cache=marked.get(t.name)) for t in after.tools)
+        )
         return replace(after, messages=request.messages, continues=request.continues)

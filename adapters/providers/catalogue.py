@@ -480,6 +480,21 @@ _HOSTS = [
     _rule("responses", r"openrouter\.ai", developer_role=True, checks_item_ids=False),
 ]
 
+_EVERYWHERE = ("tools", "system", "messages", "calls")
+_CACHES = [
+    _rule("anthropic", cache_places=_EVERYWHERE),
+    _rule("chat", r"openrouter\.ai", "claude-", cache_places=_EVERYWHERE),
+    _rule(
+        _OPENAI_FORMS,
+        _OPENAI,
+        r"^gpt-(5\.[6-9]|[6-9])",
+        cache_places=("system", "messages", "calls"),
+        cache_field="prompt_cache_breakpoint",
+        long_cache=False,
+        caches_unmarked=True,
+    ),
+]
+
 CATALOGUE: list[Rule] = [
     *_PROTOCOLS,
     *_DEPLOYMENTS,
@@ -487,6 +502,7 @@ CATALOGUE: list[Rule] = [
     *_GEMINI,
     *_OPENAI_RULES,
     *_OPEN_MODELS,
+    *_CACHES,
     *_HOSTS,
     *REPLY_RULES,
 ]

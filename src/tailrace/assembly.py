@@ -20,11 +20,12 @@ from tailrace.pipeline.run.deadlines import DEFAULT_TIMEOUTS
 from tailrace.pipeline.run.driver import Driver
 from tailrace.pipeline.run.waiting import BlockingHost, Runner, run_now
 from tailrace.pipeline.stage import AnyStage, Stage, is_built_in
-from tailrace.pipeline.turn import Settings, Turn
+from tailrace.pipeline.turn import CacheMode, Settings, Turn
 from tailrace.stages.reply.call_check import CallCheck
 from tailrace.stages.reply.near_misses import NearMisses
 from tailrace.stages.reply.recovery import CallRecovery
 from tailrace.stages.reply.splitter import ThinkSplitter
+from tailrace.stages.request.caching import Caching, read_cache_mode
 from tailrace.stages.request.model_names import ModelNames
 from tailrace.stages.request.rejoiner import Rejoiner
 from tailrace.stages.request.repair import HistoryRepair
@@ -68,6 +69,7 @@ class Options(TypedDict, total=False):
 
     `stages` run after the default ones, except that a built-in stage takes its default's place.
     With `defaults=False`, `stages` is the whole list. `disable` names stages or kinds of repair.
+    `cache="auto"` places prompt-cache markers where the provider needs them.
     """
 
     stages: Iterable[AnyStage]
@@ -77,6 +79,7 @@ class Options(TypedDict, total=False):
     on_notice: Callable[[Notice], object] | None
     limits: Limits
     timeouts: Timeouts
+    cache: CacheMode | None
 
 
 @lru_cache(maxsize=1024)
@@ -105,6 +108,7 @@ class Assembly:
             timeouts=options.get("timeouts") or DEFAULT_TIMEOUTS,
             disabled=disabled,
             on_notice=options.get("on_notice"),
+            cache=read_cache_mode(options.get("cache")),
         )
         stages = list(options.get("stages", ()))
         #: Whether the user gave a stage that a request must not get past.
@@ -115,7 +119,8 @@ class Assembly:
         if options.get("defaults", True):
             stages = _with_defaults(stages)
         stages = [stage for stage in stages if getattr(stage, "name", "") not in disabled]
-        self.stages = list(with_vetting(stages))
+        # Markers are placed last, since any stage may add or remove messages.
+        self.stages = [*with_vetting(stages), Caching()]
         self.driver = Driver(self.stages)
         #: For a request that someone else built, whose parameters are its own affair.
         self.wire_stages = [stage for stage in self.stages if not isinstance(stage, ThinkingMap)]

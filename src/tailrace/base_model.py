@@ -17,6 +17,7 @@ from tailrace.pipeline.run.driver import Driver
 from tailrace.pipeline.run.engine import Engine
 from tailrace.pipeline.run.waiting import BlockingHost
 from tailrace.pipeline.turn import Turn
+from tailrace.stages.request.caching import read_cache_mode
 from tailrace.stages.resend.auth.tokens import TokenFunction, as_source
 from tailrace.stages.rewriting import with_instruction
 
@@ -79,6 +80,7 @@ class BaseModel:
         request = build_request(messages, parameters, self._protocol.codec)
         turn = self._assembly.turn(request, self.target, self._host)
         turn.credentials, turn.account = self._credentials, self._endpoint.account
+        turn.cache = read_cache_mode(parameters.get("cache")) or turn.cache
         return turn
 
     def _engine(self, turn: Turn, driver: Driver | None = None) -> Engine:

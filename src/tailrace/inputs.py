@@ -12,6 +12,7 @@ from tailrace.adapters.protocols.unsendable import UNNUMBERED
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import Json, Message, Text, Wire
 from tailrace.pipeline.request import THINKING_LEVELS, Request, ThinkingLevel, Tool, ToolChoice
+from tailrace.pipeline.turn import CacheMode
 
 Messages = str | Message | Iterable[Message | Mapping[str, Any] | str]
 _SPEAKERS = ("user", "assistant", "system")
@@ -20,7 +21,7 @@ _SPEAKERS = ("user", "assistant", "system")
 class Parameters(TypedDict, total=False):
     """A call's parameters. `tool_choice` may be a tool's name; `extra` is merged into the body."""
 
-    system: str | None
+    system: str | Message | None
     tools: Iterable[Tool | Mapping[str, Any]] | None
     tool_choice: str | ToolChoice | Mapping[str, Any] | None
     thinking: ThinkingLevel | None
@@ -29,6 +30,7 @@ class Parameters(TypedDict, total=False):
     top_p: float | None
     stop: str | Iterable[str] | None
     extra: Json | None
+    cache: CacheMode | None
 
 
 def build_request(messages: Messages, parameters: Parameters, codec: RequestCodec) -> Request:
@@ -49,9 +51,10 @@ def build_request(messages: Messages, parameters: Parameters, codec: RequestCode
     if extra is not None and not isinstance(extra, dict):
         raise InvalidRequest(f"extra must be a dict, not {type(extra).__name__}")
     if system := parameters.get("system"):
-        if not isinstance(system, str):
-            raise InvalidRequest("system must be a string; a system message may have parts")
-        history.insert(0, Message("system", Message.system(system).blocks, id=UNNUMBERED))
+        prompt = Message.system(system) if isinstance(system, str) else system
+        if not isinstance(prompt, Message) or prompt.role != "system":
+            raise InvalidRequest("system must be a string, or a Message.system(...) for parts")
+        history.insert(0, replace(prompt, id=UNNUMBERED))
     if extra and extra.get(key := codec.spelling(extra, codec.system_key)):
         history.insert(0, _read_system_field(codec, key, extra))
         extra = without(extra, key)

@@ -14,8 +14,9 @@ from tailrace.adapters.protocols.codec import (
     with_native_tools,
 )
 from tailrace.adapters.protocols.fields import lookup, present, without
+from tailrace.adapters.protocols.markers import with_marked_block
 from tailrace.adapters.protocols.parts import SystemField, has_part_of
-from tailrace.pipeline.messages import Json, Message
+from tailrace.pipeline.messages import Block, Json, Message, Opaque, Text, Thinking
 from tailrace.pipeline.profile import Profile, Target
 from tailrace.pipeline.request import (
     THINKING_BUDGETS,
@@ -104,6 +105,13 @@ class AnthropicCodec(RequestCodec):
 
     def continues(self, body: Json, request: Request) -> bool:
         return bool(self.get(body, "thread.previous_message_id"))
+
+    def mark_blocks(self, message: Message, marker: Json) -> tuple[Block, ...] | None:
+        for place, block in reversed(list(enumerate(message.blocks))):
+            is_blank = type(block) is Text and not block.text.strip()
+            if not (is_blank or isinstance(block, Thinking | Opaque)):
+                return with_marked_block(message.blocks, place, marker, self)
+        return None
 
     def new_body(self, target: Target) -> Json:
         limit = present(max_tokens=target.profile.default_max_tokens)

@@ -12,8 +12,9 @@ from tailrace.adapters.protocols.codec import (
     with_native_tools,
 )
 from tailrace.adapters.protocols.fields import lookup, merged, without
+from tailrace.adapters.protocols.markers import with_marked_text
 from tailrace.adapters.protocols.parts import has_part_of
-from tailrace.pipeline.messages import Json, Message
+from tailrace.pipeline.messages import Block, Json, Message
 from tailrace.pipeline.profile import Profile, Target
 from tailrace.pipeline.request import OutputFormat, ThinkingLevel, Tool, ToolChoice
 
@@ -84,6 +85,9 @@ class ChatCodec(RequestCodec):
         self, history: Sequence[Message], originals: Originals, target: Target, /
     ) -> list[Json]:
         return messages.write(history, originals, self, target.profile)
+
+    def mark_blocks(self, message: Message, marker: Json) -> tuple[Block, ...] | None:
+        return with_marked_text(message.blocks, marker, self)
 
     def new_body(self, target: Target) -> Json:
         body: Json = {"model": target.model, "stream": True}

@@ -5,6 +5,7 @@ from typing import Any
 
 from tailrace.adapters.protocols.codec import RequestCodec
 from tailrace.adapters.protocols.fields import lookup, without
+from tailrace.adapters.protocols.markers import first_and_latest
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.turn import Turn
 
@@ -26,12 +27,10 @@ def with_cache_markers_mended(body: Json, codec: RequestCodec, turn: Turn) -> Js
 
 
 def _fewer(markers: list[Any], most: int | None) -> list[Any]:
-    """Keep the first, which other conversations share, and the latest ones."""
-    if most is None or len(markers) <= most:
+    if most is None:
         return markers
-    first = 1 if most > 1 else 0
-    surplus = len(markers) - most
-    return [*markers[:first], *[None] * surplus, *markers[first + surplus :]]
+    kept = set(first_and_latest(len(markers), most))
+    return [marker if n in kept else None for n, marker in enumerate(markers)]
 
 
 def _ordered(markers: list[Any]) -> list[Any]:

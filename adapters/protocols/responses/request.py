@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 from tailrace.adapters.protocols import openai_common as openai
 from tailrace.adapters.protocols.codec import Originals, RequestCodec, with_native_tools
 from tailrace.adapters.protocols.fields import as_object, lookup, without
+from tailrace.adapters.protocols.markers import with_marked_text
 from tailrace.adapters.protocols.parts import SystemField, has_part_of
 from tailrace.adapters.protocols.responses import messages
-from tailrace.pipeline.messages import Json, Message
+from tailrace.pipeline.messages import Block, Json, Message
 from tailrace.pipeline.profile import Profile, Target
 from tailrace.pipeline.request import OutputFormat, Request, ThinkingLevel, Tool, ToolChoice
 
@@ -115,6 +116,10 @@ class ResponsesCodec(RequestCodec):
         if tool.get("type") == "shell":
             return lookup(tool, "environment", "type") in (None, "local")
         return tool.get("type") in _CALLERS_TOOLS and not self._lists_server_tools(tool)
+
+    def mark_blocks(self, message: Message, marker: Json) -> tuple[Block, ...] | None:
+        is_input = message.role != "assistant"
+        return with_marked_text(message.blocks, marker, self) if is_input else None
 
     def new_body(self, target: Target) -> Json:
         body: Json = {"model": target.model, "stream": True, "store": False}

@@ -62,6 +62,9 @@ class SignedTurn(Turn):
         vars(self).update(vars(turn))
         self._withheld = _EDITS - {"content_sanitized"} if guarded else _EDITS
         self._request_faults: set[str] = set()
+        if self.cache == "auto" and self.profile.cache_places:
+            self.cache = "off"
+            self.notify("request_signed", "the body is signed, so no cache markers were placed")
 
     def repair(self, kind: RepairKind, text: str, level: int | None = logging.INFO) -> bool:
         if not self.attempts:

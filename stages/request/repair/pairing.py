@@ -214,7 +214,8 @@ class _Rebuild:
                     slot += 1
             yield with_blocks(message, blocks)
             if results and (left == 1 or not self._turn.profile.joins_turns):
-                yield Message("tool", tuple(results))
+                marks = [answer.cache for answer in step.answers if answer.cache and left == 1]
+                yield Message("tool", tuple(results), cache=marks[-1] if marks else None)
                 results = []
         if self._attachments:
             yield Message("user", tuple(self._attachments))

@@ -78,8 +78,9 @@ def _merged(messages: list[Message], turn: Turn) -> Message:
     first = messages[0]
     if len(messages) == 1:
         return first
+    cache = next((message.cache for message in reversed(messages) if message.cache), None)
     if first.role != "assistant":
-        return replace(first, blocks=tuple(b for message in messages for b in message.blocks))
+        return replace(first, blocks=tuple(b for m in messages for b in m.blocks), cache=cache)
     blocks: list[Block] = []
     for message in messages:
         # The pieces of one reply are sent run together, so those of two need a gap.
@@ -87,7 +88,9 @@ def _merged(messages: list[Message], turn: Turn) -> Message:
             blocks.append(Text("\n\n"))
         blocks += message.blocks
     # Whoever wrote them, what is left of these turns is valid for the target.
-    return Message(first.role, tuple(blocks), turn.target.origin, "stop", wire=first.wire)
+    return Message(
+        first.role, tuple(blocks), turn.target.origin, "stop", wire=first.wire, cache=cache
+    )
 
 
 def repeat_resumptions(messages: Messages, turn: Turn) -> Messages:
