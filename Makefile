@@ -5,7 +5,7 @@ RUN := $(UV) run --quiet --python $(PYTHON)
 # Compiling every import afresh, in each process, would double the time that tests take.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow lint bench chart live mcp fuzz
+.PHONY: run test test-slow lint bench chart live mcp fuzz proxies bench-gateway
 
 run: $(UV)
 	$(RUN) --no-project --isolated --with . tailrace replay examples/captures/*.sse
@@ -26,6 +26,16 @@ lint: $(UV)
 bench: $(UV)
 	$(RUN) python -m benchmarks $(ARGS)
 
+# Beside other gateways. Some listen on every interface, so it has a network of its own (Linux).
+bench-gateway: proxies $(addprefix .tools/peers/,smg tensorzero litellm)
+	$(UV) sync --quiet --python $(PYTHON)
+	TAILRACE_BENCH_PEERS=1 unshare --map-root-user --net sh -c \
+		'ip link set lo up && .venv/bin/python -m benchmarks gateway gateway_capacity $(ARGS)'
+
+.tools/peers/%: | $(UV)
+	$(UV) venv --quiet --python $(PYTHON) $@
+	$(UV) pip install --quiet --python $@ '$(subst litellm,litellm[proxy],$*)' || { rm -r $@; false; }
+
 chart: $(UV)
 	$(RUN) --group chart python -m benchmarks.chart
 
@@ -41,6 +51,12 @@ live: .tools/llama/bin/llama-server .tools/smol.gguf
 .tools/smol.gguf: | $(UV)
 	$(RUN) --isolated --only-group live python tests/live/small_gguf.py $@.part
 	mv $@.part $@
+
+# nginx and Valkey, for the test of two gateways behind a proxy. Needs micromamba.
+proxies: .tools/proxies/bin/valkey-server
+
+.tools/proxies/bin/valkey-server:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/proxies -c conda-forge nginx valkey-server
 
 # Real MCP servers, whose tools' schemas tests/refusals adapts. Needs npm.
 mcp: $(UV)

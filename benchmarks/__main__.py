@@ -10,7 +10,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import refusals, report, scaling, stages, streaming, turns
+from benchmarks import gateway, refusals, report, scaling, stages, streaming, turns
 from benchmarks.measure import Run
 from benchmarks.server import ROOT, running_server
 
@@ -30,6 +30,7 @@ SUITES = {
         turns.processes,
         refusals.refusals,
         scaling.scaling,
+        gateway.gateway_capacity,
     )
 }
 _PEERS = (

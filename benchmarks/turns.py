@@ -87,7 +87,7 @@ def with_messages(client, messages):
     return given
 
 
-async def _wire_history(protocol, messages):
+async def wire_history(protocol, messages):
     from tailrace.testing import Provider
 
     with Provider("ok") as provider:
@@ -101,7 +101,7 @@ async def histories(run: Run) -> None:
     """A short turn with a healthy 1,000-message history, less the same turn without it."""
     messages, typed = history(1000, run.server.seed), "Tailrace, given Messages"
     for protocol in SDKS:
-        dicts = await _wire_history(protocol, messages)
+        dicts = await wire_history(protocol, messages)
         sdk = partial(SDKS[protocol][1], carrier="aiohttp")
         bare = {TAILRACE: clients.tailrace_model, "SDK": sdk}
         contestants = {f"{name}, bare": client for name, client in bare.items()}
@@ -119,7 +119,7 @@ async def histories(run: Run) -> None:
 async def agent_turns(run: Run) -> None:
     """A whole turn: about 170 kB of plain dicts with 60 calls, and an answer of 100 tokens."""
     for protocol in SDKS:
-        dicts = await _wire_history(protocol, history(240, run.server.seed, words=160))
+        dicts = await wire_history(protocol, history(240, run.server.seed, words=160))
         sdk = partial(SDKS[protocol][1], carrier="aiohttp")
         contestants = {
             TAILRACE: clients.tailrace_model,
