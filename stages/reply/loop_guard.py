@@ -116,7 +116,7 @@ class _Watcher(Processor):
 
 
 class _Evidence(NamedTuple):
-    """What a request says for a long repetition: the `times` that it asks for, or its own `text`."""
+    """What in a request calls for a long repetition: a number of `times`, or its own `text`."""
 
     times: int
     text: str
