@@ -17,6 +17,8 @@ _ALL = ("off", "minimal", *_LOW_TO_HIGH, "xhigh", "max")
 OPENAI_MODELS = r"(^|[/.])(gpt-\d|chatgpt|o\d(-|$)|codex-|computer-use)"
 _OPENAI = r"(.*\.)?api\.openai\.com"
 AZURE = r".*\.(openai\.azure|cognitiveservices\.azure|services\.ai\.azure)\.com"
+#: Stands for Azure where that is reached through a gateway.
+ANY_AZURE_HOST = "resource.services.ai.azure.com"
 VERTEX = r"([\w-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com"
 GOOGLE = rf"generativelanguage\.googleapis\.com|{VERTEX}"
 _OPENAI_FORMS = "chat|responses"

@@ -64,6 +64,8 @@ PROVIDERS = {
         "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY"
     ),
 }
+#: Providers that have an endpoint class of their own.
+CLOUDS = ("vertex", "azure")
 #: Other names for providers.
 ALIASES = {"kimi": "moonshot", "qwen": "dashscope", "google": "gemini"}
 _HEADERS = {"content-type": "application/json", "accept-encoding": "gzip", "user-agent": "tailrace"}
@@ -87,7 +89,7 @@ class Address(NamedTuple):
 def split_name(name: str, has_base_url: bool) -> tuple[str, str]:
     """Return the provider, empty for a bare name, and the model."""
     provider, colon, model = name.partition(":")
-    known = colon and (provider in PROVIDERS or provider == "vertex")
+    known = colon and (provider in PROVIDERS or provider in CLOUDS)
     if not known or (has_base_url and re.fullmatch(_LOCAL_TAG, model)):
         provider, model = "", name
     if not model.strip():
@@ -155,7 +157,7 @@ class Endpoint:
                 raise InvalidRequest(
                     f"{provider}: does not speak {self.protocol.name} without a base_url"
                 )
-            prefixes = ", ".join(f"{name}:" for name in (*PROVIDERS, "vertex"))
+            prefixes = ", ".join(f"{name}:" for name in (*PROVIDERS, *CLOUDS))
             raise InvalidRequest(f"{model!r} needs a base_url, or one of the prefixes {prefixes}")
         self._base = parse_base_url(url)
         self.host = self.profile_host = host_of(self._base)

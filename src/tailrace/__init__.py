@@ -69,6 +69,7 @@ from tailrace.stages.reply.markers import partial_marker
 from tailrace.stages.reply.near_misses import NearMisses
 from tailrace.stages.reply.recovery import CallRecovery
 from tailrace.stages.reply.splitter import ThinkSplitter
+from tailrace.stages.request.model_names import ModelNames
 from tailrace.stages.request.rejoiner import Rejoiner
 from tailrace.stages.request.repair import HistoryRepair
 from tailrace.stages.request.sanitizer import Sanitizer
@@ -85,6 +86,7 @@ from tailrace.sync_model import SyncModel
 _LAZY = {
     "AsyncTransport": "tailrace.transport",
     "Transport": "tailrace.transport",
+    "AzureCredentials": "tailrace.adapters.providers.azure.credentials",
     "GoogleCredentials": "tailrace.adapters.providers.google.credentials",
     "LoopDetected": "tailrace.stages.reply.loop_guard",
     "LoopGuard": "tailrace.stages.reply.loop_guard",
@@ -95,6 +97,7 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
+    from tailrace.adapters.providers.azure.credentials import AzureCredentials
     from tailrace.adapters.providers.google.credentials import GoogleCredentials
     from tailrace.stages.answers.verdicts import Verdict
     from tailrace.stages.reply.loop_guard import LoopDetected, LoopGuard
@@ -115,6 +118,7 @@ __all__ = [
     "AsyncTransport",
     "AuthError",
     "AuthPump",
+    "AzureCredentials",
     "BadGenerations",
     "Block",
     "BlockDelta",
@@ -143,6 +147,7 @@ __all__ = [
     "Message",
     "Metadata",
     "Model",
+    "ModelNames",
     "NearMisses",
     "Notice",
     "Opaque",

@@ -9,8 +9,8 @@ from tailrace.adapters.http.over_httpx import HttpxSender
 from tailrace.adapters.providers.endpoints import Endpoint, split_name
 from tailrace.adapters.upstream import Upstream
 from tailrace.assembly import Assembly, Options
+from tailrace.credentials import Credentials, source_of
 from tailrace.inputs import Messages, Parameters, build_request
-from tailrace.pipeline.credentials import CredentialSource
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.host import Host
 from tailrace.pipeline.run.driver import Driver
@@ -18,7 +18,6 @@ from tailrace.pipeline.run.engine import Engine
 from tailrace.pipeline.run.waiting import BlockingHost
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.request.caching import read_cache_mode
-from tailrace.stages.resend.auth.tokens import TokenFunction, as_source
 from tailrace.stages.rewriting import with_instruction
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ class BaseModel:
         base_url: str | None = None,
         protocol: str | None = None,
         api_key: str | None = None,
-        credentials: CredentialSource | TokenFunction | None = None,
+        credentials: Credentials | None = None,
         http_client: Any = None,
         headers: Mapping[str, str] | None = None,
         project: str | None = None,
@@ -54,6 +53,10 @@ class BaseModel:
 
             place = (project, location, quota_project)
             endpoint: Endpoint = VertexEndpoint(model, base_url, protocol, api_key, *place)
+        elif provider == "azure":
+            from tailrace.adapters.providers.azure.endpoint import AzureEndpoint
+
+            endpoint = AzureEndpoint(model, base_url, protocol, api_key)
         else:
             endpoint = Endpoint(provider, model, base_url, protocol, api_key)
         endpoint.set_headers(headers or {})
@@ -63,7 +66,7 @@ class BaseModel:
         self.target = self._assembly.target(
             self._protocol.name, endpoint.host, model, endpoint.profile_host
         )
-        self._credentials = endpoint.credentials if credentials is None else as_source(credentials)
+        self._credentials = endpoint.credentials if credentials is None else source_of(credentials)
         self._sender = _sender_for(http_client, isinstance(self._host, BlockingHost))
         self._endpoint = endpoint
         self._upstream = Upstream(self._protocol, self._sender, endpoint.address)

@@ -3,7 +3,8 @@
 from urllib.parse import SplitResult, urlsplit
 
 from tailrace.adapters.protocols.registry import DEFAULT, find_route, protocol_named, recognise
-from tailrace.adapters.providers.endpoints import ALIASES, PROVIDERS, host_of
+from tailrace.adapters.providers.catalogue import ANY_AZURE_HOST
+from tailrace.adapters.providers.endpoints import ALIASES, CLOUDS, PROVIDERS, host_of
 from tailrace.adapters.providers.google.vertex import protocol_on_vertex, vertex_host
 from tailrace.assembly import Assembly
 from tailrace.pipeline.errors import InvalidRequest
@@ -21,11 +22,11 @@ def find_target(assembly: Assembly, target: str, protocol: str | None, body: Jso
         return assembly.target(protocol, host_of(url), route.model(body) if route else model)
     name, colon, rest = target.partition(":")
     name = ALIASES.get(name.lower(), name.lower())
-    if name in (*PROVIDERS, "vertex"):
+    if name in (*PROVIDERS, *CLOUDS):
         provider, model = name, rest or model
     elif not colon and name.isalpha() and name != "generic" and body:
         # A body names its own model, so a lone word is a provider's name, misspelt.
-        known = ", ".join([*PROVIDERS, "vertex", "generic"])
+        known = ", ".join([*PROVIDERS, *CLOUDS, "generic"])
         raise InvalidRequest(f"unknown target {target!r}; give a URL, a model or one of {known}")
     else:
         provider, model = "", model if name in ("", "generic") else target
@@ -33,6 +34,9 @@ def find_target(assembly: Assembly, target: str, protocol: str | None, body: Jso
     if provider == "vertex":
         protocol = protocol or _protocol_of(body, protocol_on_vertex(model))
         return assembly.target(protocol, vertex_host("global"), model)
+    if provider == "azure":
+        usual = "anthropic" if "claude" in model.lower() else DEFAULT
+        return assembly.target(protocol or _protocol_of(body, usual), ANY_AZURE_HOST, model)
     bases = PROVIDERS[provider].bases if provider else {DEFAULT: ""}
     usual, url_text = next(iter(bases.items()))
     return assembly.target(

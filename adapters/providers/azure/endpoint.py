@@ -7,7 +7,7 @@ from urllib.parse import SplitResult, parse_qsl, urlencode
 
 from tailrace.adapters.protocols.record import path_segment
 from tailrace.adapters.providers.azure.credentials import SCOPE, AzureCredentials
-from tailrace.adapters.providers.catalogue import AZURE
+from tailrace.adapters.providers.catalogue import ANY_AZURE_HOST, AZURE
 from tailrace.adapters.providers.endpoints import Address, Endpoint, parse_base_url
 from tailrace.pipeline.errors import AuthError, InvalidRequest
 from tailrace.pipeline.messages import Json
@@ -40,12 +40,12 @@ class AzureEndpoint(Endpoint):
         base = url._replace(path=re.sub(f"({'|'.join(_ACTIONS.values())})$", "", url.path))
         if not is_claude:
             base = _openai_base(base, deployment, protocol)
-        elif url is openai or not base.path or re.search(_API_PATH, base.path):
+        elif url is openai or re.search(_API_PATH, base.path) or (given and not base.path):
             base = _claude_base(base)
         super().__init__("", deployment, base.geturl(), protocol, api_key)
         is_azures = base.scheme == "https" and re.fullmatch(AZURE, base.hostname or "")
         if not is_azures:
-            self.profile_host = "resource.services.ai.azure.com"
+            self.profile_host = ANY_AZURE_HOST
         # What the environment holds goes only to Azure, or where the environment says.
         is_openais, is_foundrys = (bool(u and u[:2] == url[:2]) for u in (openai, foundry))
         is_trusted = is_azures or is_openais or is_foundrys

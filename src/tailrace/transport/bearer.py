@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
-from tailrace.adapters.providers.catalogue import GOOGLE
+from tailrace.adapters.providers.azure.credentials import AzureCredentials
+from tailrace.adapters.providers.catalogue import AZURE, GOOGLE
 from tailrace.adapters.providers.google.credentials import GoogleCredentials
-from tailrace.pipeline.credentials import CredentialSource
+from tailrace.credentials import Credentials, source_of
 from tailrace.pipeline.errors import InvalidRequest
-from tailrace.stages.resend.auth.tokens import TokenFunction, as_source
 
 
 class Bearer:
@@ -18,16 +18,19 @@ class Bearer:
     Each of `hosts` is a name, a name with a port, or a URL, which also fixes the scheme.
     """
 
-    def __init__(self, credentials: CredentialSource | TokenFunction, hosts: Iterable[str]) -> None:
-        self.source = as_source(credentials)
-        self._is_googles = isinstance(self.source, GoogleCredentials)
+    def __init__(self, credentials: Credentials, hosts: Iterable[str]) -> None:
+        self.source = source_of(credentials)
         named = [hosts] if isinstance(hosts, str) else hosts
         self._hosts = [urlsplit(host if "//" in host else f"//{host}") for host in named]
-        if not (self._hosts or self._is_googles):
+        #: A pattern for the hosts of the cloud that issues the token.
+        self._home = GOOGLE if isinstance(self.source, GoogleCredentials) else ""
+        if isinstance(self.source, AzureCredentials) and not self._hosts:
+            self._home = AZURE
+        if not (self._hosts or self._home):
             raise InvalidRequest("credentials need credential_hosts, the hosts that may have them")
 
     def may_go_to(self, url: Any) -> bool:
-        if self._is_googles and url.scheme == "https" and re.fullmatch(GOOGLE, url.host):
+        if self._home and url.scheme == "https" and re.fullmatch(self._home, url.host):
             return True
         port = url.port or (443 if url.scheme == "https" else 80)
         return any(

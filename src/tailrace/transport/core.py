@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Unpack
 from tailrace.adapters.http.default import DefaultSender
 from tailrace.adapters.http.over_httpx import HttpxSender, library_of
 from tailrace.adapters.protocols.registry import Route, find_route
+from tailrace.adapters.providers.catalogue import ANY_AZURE_HOST
 from tailrace.assembly import Assembly, Options
-from tailrace.pipeline.credentials import CredentialSource
+from tailrace.credentials import Credentials
 from tailrace.pipeline.errors import Error, InvalidRequest
 from tailrace.pipeline.host import Host
 from tailrace.pipeline.run.waiting import BlockingHost
 from tailrace.stages.request.reasoning_store import ReasoningStore
-from tailrace.stages.resend.auth.tokens import TokenFunction
 from tailrace.transport.bearer import Bearer
 from tailrace.transport.failures import refuse
 from tailrace.transport.over_httpx import HttpxExchange, response_to
@@ -27,7 +27,8 @@ class TransportCore:
     """Runs the pipeline on model requests. `inner` does the HTTP, if Tailrace is not to.
 
     `inner` is closed with this transport. With `credentials`, requests to `credential_hosts` get
-    their bearer from the auth pump. A Google token also goes to Google's model hosts.
+    their bearer from the auth pump. A Google token also goes to Google's model hosts, and
+    an Azure one goes to Azure's if none are named.
 
     `store` keeps reasoning for runtimes that drop it; None turns that off. `scope` separates users
     who share a key, as does a request's `x-tailrace-scope` header, which is not sent on.
@@ -44,7 +45,7 @@ class TransportCore:
         self,
         inner: Any = None,
         *,
-        credentials: CredentialSource | TokenFunction | None = None,
+        credentials: Credentials | None = None,
         credential_hosts: Iterable[str] = (),
         store: ReasoningStore | bool | None = True,
         scope: str | Callable[[], str] = "",
@@ -90,7 +91,12 @@ class TransportCore:
             body = parse(route, url.params if url.query else {}, read_json(content))
         except InvalidRequest as error:
             return await self._handle_unread(request, route, host, error)
-        target = assembly.target(route.protocol.name, host, route.model(body.body))
+        rules_of = (
+            ANY_AZURE_HOST
+            if "/openai/deployments/" in route.resource and ".azure.com" not in host
+            else None
+        )
+        target = assembly.target(route.protocol.name, host, route.model(body.body), rules_of)
         turn = assembly.turn(body.request, target, self._host)
         turn.account = partial(account_of, request, route)
         if self._bearer is not None and self._bearer.may_go_to(url):
