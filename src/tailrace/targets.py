@@ -3,6 +3,7 @@
 from urllib.parse import SplitResult, urlsplit
 
 from tailrace.adapters.protocols.registry import DEFAULT, find_route, protocol_named, recognise
+from tailrace.adapters.providers.azure.endpoint import protocol_on_azure
 from tailrace.adapters.providers.catalogue import ANY_AZURE_HOST
 from tailrace.adapters.providers.endpoints import ALIASES, CLOUDS, PROVIDERS, host_of
 from tailrace.adapters.providers.google.vertex import protocol_on_vertex, vertex_host
@@ -35,8 +36,8 @@ def find_target(assembly: Assembly, target: str, protocol: str | None, body: Jso
         protocol = protocol or _protocol_of(body, protocol_on_vertex(model))
         return assembly.target(protocol, vertex_host("global"), model)
     if provider == "azure":
-        usual = "anthropic" if "claude" in model.lower() else DEFAULT
-        return assembly.target(protocol or _protocol_of(body, usual), ANY_AZURE_HOST, model)
+        protocol = protocol or _protocol_of(body, protocol_on_azure(model))
+        return assembly.target(protocol, ANY_AZURE_HOST, model)
     bases = PROVIDERS[provider].bases if provider else {DEFAULT: ""}
     usual, url_text = next(iter(bases.items()))
     return assembly.target(

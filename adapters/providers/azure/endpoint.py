@@ -77,6 +77,10 @@ class AzureEndpoint(Endpoint):
         )
 
 
+def protocol_on_azure(deployment: str) -> str:
+    return _CLAUDE if "claude" in deployment.lower() else "chat"
+
+
 def _setting(variable: str) -> str:
     return os.environ.get(variable, "").strip()
 
@@ -105,7 +109,7 @@ def _protocol_of(deployment: str, given: SplitResult | None) -> str:
     if re.search(r"/openai(/|$)", path):
         return "responses" if path.endswith(_ACTIONS["responses"]) else "chat"
     is_only_foundry = not (given or _setting("AZURE_OPENAI_ENDPOINT")) and _foundry_url()
-    return _CLAUDE if "claude" in deployment.lower() or is_only_foundry else "chat"
+    return _CLAUDE if is_only_foundry else protocol_on_azure(deployment)
 
 
 def _claude_base(url: SplitResult) -> SplitResult:
