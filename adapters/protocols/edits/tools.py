@@ -136,7 +136,7 @@ def with_aliases(body: Json, codec: RequestCodec, turn: Turn, names: dict[str, s
     def respelled(name: Any) -> Any:
         if isinstance(name, list):
             return list(map(respelled, name))
-        if not isinstance(name, str) or (alias := _alias(name, patterns)) == name:
+        if not isinstance(name, str) or (alias := alias_for(name, patterns)) == name:
             return name
         if not turn.repair(
             "tool_name_mended", "sent tools' names in a form that the endpoint takes"
@@ -154,7 +154,7 @@ def with_aliases(body: Json, codec: RequestCodec, turn: Turn, names: dict[str, s
 
 
 @lru_cache(maxsize=4096)
-def _alias(name: str, patterns: tuple[str, ...]) -> str:
+def alias_for(name: str, patterns: tuple[str, ...]) -> str:
     """Spell a name so that it fits. It depends on no other name, so it is the same on each turn."""
 
     def fits(spelling: str) -> bool:

@@ -1,6 +1,7 @@
 """Encodes events as Responses events."""
 
 import re
+import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -274,7 +275,8 @@ class ResponsesEncoder(Encoder):
         return super().for_now(fields) | _settings(fields)
 
     def _shell(self, given: Json | None = None) -> Json:
-        new = {"id": self.reply.id, "object": "response", "model": self.reply.model}
+        new: Json = {"id": self.reply.id, "object": "response", "model": self.reply.model}
+        new["created_at"] = int(time.time())
         response = given or self.vetted(self._final or self._response or new)
         return response | present(usage=self.usage_over(response.get("usage")))
 

@@ -6,6 +6,7 @@ from tailrace.adapters.protocols.edits.paths import edit_at
 from tailrace.adapters.protocols.fields import without
 from tailrace.adapters.providers.endpoints import Address
 from tailrace.adapters.providers.serving import SERVING, unstreamed
+from tailrace.adapters.translation.capsules import without_capsules
 from tailrace.gateway.backend import Backend
 from tailrace.gateway.exchange import GatewayExchange
 from tailrace.gateway.incoming import Incoming
@@ -19,7 +20,9 @@ class DirectExchange(GatewayExchange):
 
     def __init__(self, backend: Backend, incoming: Incoming) -> None:
         self._body = parse(incoming.route, incoming.query, body_for(backend, incoming))
-        super().__init__(backend, incoming, self._body.request)
+        super().__init__(backend, incoming, without_capsules(self._body.request))
+        if self.turn.source is not self._body.request:
+            self.turn.notify("reasoning_dropped", "dropped another model's reasoning")
         if _without_ids(incoming.body, backend) is not incoming.body:
             self.turn.notify("not_translated", "the client's own ids were kept from another vendor")
 

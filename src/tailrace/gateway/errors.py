@@ -1,23 +1,39 @@
-"""A failure as a response, or as the last event of a stream that has begun."""
+"""A failure in the client's own form: as a response, or as the end of a stream that has begun."""
+
+from math import ceil
 
 from tailrace.adapters.protocols.record import Protocol
-from tailrace.pipeline.errors import Error, ProviderError, StreamTimeout
-from tailrace.pipeline.profile import Target
-from tailrace.pipeline.request import Request
-from tailrace.pipeline.turn import Turn
+from tailrace.adapters.translation.clients import client_for
+from tailrace.adapters.translation.failures import Failure
+from tailrace.pipeline.errors import Error, StreamTimeout
+from tailrace.pipeline.jsontext import dumps
+from tailrace.stages.resend.retry import is_transient
 from tailrace.transport.answer import HttpAnswer
-from tailrace.transport.failures import error_answer, status_of
+from tailrace.transport.failures import NO_RETRY, status_of
+
+
+class ReportedInStream(Error):
+    """A stream has failed, and has said so itself."""
 
 
 def answer_for(protocol: Protocol, error: Exception, status: int | None = None) -> HttpAnswer:
     """Make the response to a client of this protocol."""
-    if status is None and isinstance(error, Error):
-        status = 504 if isinstance(error, StreamTimeout) else status_of(error, has_acted=False)
-    return error_answer(error, status or 500)
+    failure = Failure.of(error, status or _status(error))
+    headers = [("content-type", "application/json")]
+    if status or not (isinstance(error, Error) and is_transient(error)):
+        headers.append(NO_RETRY)
+    if (wait := failure.retry_after) is not None:
+        headers += [("retry-after", str(ceil(wait))), ("retry-after-ms", str(ceil(wait * 1000)))]
+    body = client_for(protocol.name).error_body(failure)
+    return HttpAnswer(failure.status, headers, dumps(body), error=error)
 
 
 def event_for(protocol: Protocol, error: Exception) -> bytes:
     """Make the event by which a client of this protocol knows that its stream has failed."""
-    said = error if isinstance(error, ProviderError) else ProviderError(f"tailrace: {error}")
-    encoder = protocol.new_encoder(Turn(Request(), Target(protocol.name)))
-    return encoder.framer.join(encoder.encode_failure(said))
+    return client_for(protocol.name).error_frames(Failure.of(error, _status(error)))
+
+
+def _status(error: Exception) -> int:
+    if not isinstance(error, Error):
+        return 500
+    return 504 if isinstance(error, StreamTimeout) else status_of(error, has_acted=False)

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from tailrace.adapters.providers.serving import SERVING, first_keep_alive
 from tailrace.adapters.upstream import Refusal
-from tailrace.gateway.errors import event_for
+from tailrace.gateway.errors import ReportedInStream, event_for
 from tailrace.gateway.incoming import Incoming
 from tailrace.pipeline.errors import Error, ProviderError
 from tailrace.pipeline.turn import Turn
@@ -90,7 +90,7 @@ class Outlet:
                     self._has_written = True
             except Error as error:
                 is_passed_on = isinstance(error, ProviderError) and error.body is not None
-                return await self.fail(error, is_passed_on)
+                return await self.fail(error, is_passed_on or type(error) is ReportedInStream)
         return response
 
     async def _begin(self, status: int, headers: list[tuple[str, str]]) -> web.StreamResponse:

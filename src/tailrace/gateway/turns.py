@@ -8,6 +8,7 @@ from tailrace.gateway.direct import DirectExchange
 from tailrace.gateway.errors import answer_for
 from tailrace.gateway.exchange import GatewayExchange
 from tailrace.gateway.incoming import Incoming
+from tailrace.gateway.references import with_items
 from tailrace.gateway.unread import send_unread
 from tailrace.pipeline.errors import Error, InvalidRequest
 from tailrace.pipeline.turn import Turn
@@ -23,7 +24,7 @@ async def answer_from(
     answer: HttpAnswer | None = None
     for backend in tries:
         try:
-            exchange = _exchange(backend, incoming)
+            exchange = await _exchange(backend, incoming)
         except InvalidRequest as error:
             if answer is None and backend.endpoint.protocol is protocol:
                 return await send_unread(backend, incoming, error)
@@ -44,9 +45,12 @@ async def answer_from(
     return answer
 
 
-def _exchange(backend: Backend, incoming: Incoming) -> GatewayExchange:
+async def _exchange(backend: Backend, incoming: Incoming) -> GatewayExchange:
     if backend.endpoint.protocol is incoming.route.protocol:
-        return DirectExchange(backend, incoming)
-    from tailrace.gateway.translated import translated  # Many gateways never need it.
+        exchange = DirectExchange(backend, incoming)
+        # It may refer to the items of a turn that another model answered.
+        whole = await with_items(backend, incoming) if exchange.turn.source.continues else incoming
+        return exchange if whole is incoming else DirectExchange(backend, whole)
+    from tailrace.gateway.translated import TranslatedExchange  # Many gateways never need it.
 
-    return translated(backend, incoming)
+    return TranslatedExchange(backend, await with_items(backend, incoming))

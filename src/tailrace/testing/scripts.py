@@ -1,15 +1,16 @@
 """What a loopback provider says."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
 from tailrace.adapters.protocols.encoder import Encoder
 from tailrace.adapters.protocols.registry import protocol_named
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.accumulator import Accumulator
+from tailrace.pipeline.block_events import block_events
 from tailrace.pipeline.jsontext import dumps
-from tailrace.pipeline.messages import Block, Finish, Json, Text, Thinking, ToolCall, Usage
+from tailrace.pipeline.messages import Block, Finish, Json, Text, ToolCall, Usage
 from tailrace.pipeline.profile import Target
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.turn import Turn
@@ -88,28 +89,5 @@ def _encoder(protocol: str) -> Encoder:
 def events_of(*content: str | Block, finish: Finish | None = None, size: int = 4) -> list[ev.Event]:
     """Make the events of a reply with these blocks. By default it finishes as they imply."""
     blocks = [Text(block) if isinstance(block, str) else block for block in content]
-    events = [event for index, block in enumerate(blocks) for event in _events(index, block, size)]
+    events = [e for index, block in enumerate(blocks) for e in block_events(index, block, size)]
     return [*events, ev.Done(finish or ("tool_calls" if ToolCall in map(type, blocks) else "stop"))]
-
-
-def _events(index: int, block: Block, size: int) -> Iterator[ev.Event]:
-    def deltas(kind: type[ev.BlockDelta], text: str) -> Iterator[ev.Event]:
-        return (kind(index, text[start : start + size]) for start in range(0, len(text), size))
-
-    if isinstance(block, Text):
-        yield ev.TextStart(index)
-        yield from deltas(ev.TextDelta, block.text)
-        yield ev.TextEnd(index, block.signature, block.wire)
-    elif isinstance(block, Thinking):
-        yield ev.ThinkingStart(index, block.channel)
-        yield from deltas(ev.ThinkingDelta, block.text)
-        yield ev.ThinkingEnd(index, block.signature, block.wire, block.redacted)
-    elif isinstance(block, ToolCall):
-        yield ev.ToolCallStart(index, block.id, block.name)
-        yield from deltas(ev.ToolCallDelta, block.raw or dumps(block.arguments).decode())
-        yield ev.ToolCallEnd(
-            index, block.arguments if block.complete else None, block.signature, block.wire
-        )
-    else:
-        yield ev.OpaqueStart(index, getattr(block, "kind", "media"))
-        yield ev.OpaqueEnd(index, block)  # type: ignore[arg-type]

@@ -9,8 +9,11 @@ from tailrace.adapters.protocols.encoder import Encoder
 from tailrace.adapters.protocols.parts import count_unreadable
 from tailrace.adapters.protocols.record import Protocol
 from tailrace.adapters.providers.endpoints import Address
+from tailrace.adapters.relay.relay import Relay
+from tailrace.adapters.relay.writer import Writer
 from tailrace.adapters.upstream import HttpReply, Refusal, Upstream
 from tailrace.pipeline.errors import AuthError, Error, InvalidRequest, ProviderError
+from tailrace.pipeline.messages import Json, Message
 from tailrace.pipeline.run.chain import Chain
 from tailrace.pipeline.run.driver import Driver
 from tailrace.pipeline.run.engine import Engine, Send
@@ -35,6 +38,8 @@ class Exchange(ABC):
     relays = True
     #: Whether a stream's response waits for its first content, so any failure before has a status.
     waits_for_content = False
+    #: Whether the store puts back the reasoning that the caller drops.
+    recalls = True
 
     def __init__(
         self,
@@ -85,6 +90,18 @@ class Exchange(ABC):
         """Make the encoder for a reply that is not passed on."""
         return self.protocol.new_encoder(self.turn, self.settings.reasoning_field)
 
+    def content_type(self) -> str:
+        """Return the type of a stream that is not passed on."""
+        return self.protocol.framer.content_type
+
+    def new_writer(self) -> Writer:
+        """Make what writes a stream that is not passed on."""
+        return Relay([], self.new_encoder(), {}, True)
+
+    def whole_body(self, message: Message) -> Json:
+        """Write a whole reply that is not passed on."""
+        return self.new_encoder().encode_whole(message, None)
+
     def stages(self) -> list[AnyStage]:
         """Return the stages that come before the store and the call guard."""
         return self.settings.assembly.wire_stages
@@ -113,7 +130,7 @@ class Exchange(ABC):
         if self.is_retry():
             stages = [stage for stage in stages if not isinstance(stage, Retry)]
         last: list[AnyStage] = [failures.TrackFailure(settings.recent_failures, self.identity)]
-        if settings.store is not None and self.turn.allows("reasoning_restored"):
+        if self.recalls and settings.store is not None and self.turn.allows("reasoning_restored"):
             last.append(Recall(settings.store, self.owner))
         last.append(CallGuard(self.call_handling()))
         return Engine(self.turn, Driver([*first, *stages, *last]), send)

@@ -33,10 +33,14 @@ def read_json(content: bytes) -> Json:
 
 def parse(route: Route, query: Mapping[str, str], body: Json) -> ParsedBody:
     """Read a request for the stages. Raises `InvalidRequest` if they cannot serve it."""
+    check_query(route, query)
+    return ParsedBody(route.protocol.codec, body)
+
+
+def check_query(route: Route, query: Mapping[str, str]) -> None:
     for name, value in route.protocol.stream_query if route.path_streams else ():
         if query.get(name) != value:
             raise InvalidRequest(f"a stream can be read only with {name}={value}")
-    return ParsedBody(route.protocol.codec, body)
 
 
 async def respond(exchange: Exchange) -> HttpAnswer:

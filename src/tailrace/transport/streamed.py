@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator
 
 from tailrace.adapters.relay.relay import Relay
+from tailrace.adapters.relay.writer import Writer
 from tailrace.adapters.upstream import HttpReply
 from tailrace.pipeline.errors import Error
 from tailrace.pipeline.events import Done, has_content
@@ -29,7 +30,7 @@ async def respond_streamed(exchange: Exchange) -> HttpAnswer:
     run = exchange.settings.assembly.runner(engine.turn.host)
     body = Body(chunks, engine, run)
     if (reply := exchange.relayed(engine)) is None:
-        return written(body, exchange.new_encoder().framer.content_type)
+        return written(body, exchange.content_type())
     framer = reply.reader.framer
     content_type = framer.content_type if framer.is_json else ""
     return passed_on(reply.response, body, content_type)
@@ -78,11 +79,12 @@ async def _relayed(exchange: Exchange, engine: Engine) -> AsyncGenerator[bytes]:
         if not has_responded:
             if error.from_stage or not _came_under_200(error, engine):
                 raise
-            if exchange.waits_for_content and not _reported_finish(error, engine):
+            if exchange.waits_for_content and not _reported_finish(error, exchange, engine):
                 raise
             yield b""
         relay = relay or _relay_for(exchange, engine)
-        if reason := _reported_finish(error, engine):
+        if reason := _reported_finish(error, exchange, engine):
+            assert isinstance(relay, Relay)
             yield b"".join([*early, relay.finish_as(Done("other", reason))])
             return
         if data := b"".join([*early, relay.finish(error)]):
@@ -105,19 +107,18 @@ def _came_under_200(error: Error, engine: Engine) -> bool:
     return engine.reply is not None and error is engine.reply.chain.error
 
 
-def _reported_finish(error: Error, engine: Engine) -> str | None:
+def _reported_finish(error: Error, exchange: Exchange, engine: Engine) -> str | None:
     """Return the finish reason that an error stands for. Runtimes know it, and may recover."""
-    if error.from_stage or not (
-        isinstance(engine.reply, HttpReply) and _came_under_200(error, engine)
-    ):
+    reply = exchange.relayed(engine)
+    if reply is None or error.from_stage or not _came_under_200(error, engine):
         return None
-    return engine.reply.reader.decoder.failed_as
+    return reply.reader.decoder.failed_as
 
 
-def _relay_for(exchange: Exchange, engine: Engine) -> Relay:
+def _relay_for(exchange: Exchange, engine: Engine) -> Writer:
     settings = exchange.settings
     if (reply := exchange.relayed(engine)) is None:
-        return Relay([], exchange.new_encoder(), {}, True)
+        return exchange.new_writer()
     reader = reply.reader
     assert reader.steps is not None
     encoder = exchange.protocol.encoder(exchange.turn, reader.framer, settings.reasoning_field)

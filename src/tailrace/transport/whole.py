@@ -38,7 +38,7 @@ async def respond_whole(exchange: Exchange) -> HttpAnswer:
             if last.reply is None or not exchange.relays:
                 if last.error is not None and last.reply is not None:
                     raise last.error
-                return written(dumps(exchange.new_encoder().encode_whole(message, None)))
+                return written(dumps(exchange.whole_body(message)))
             reader = last.reply.reader
             # The provider itself may have said that the call failed, in a way that runtimes know.
             is_reported = last.error is not None and not reader.decoder.done

@@ -1,0 +1,94 @@
+"""Carries an upstream's reasoning in the signature field of a client that speaks another protocol.
+
+A capsule is a piece of the upstream's message, with its author. A reply's capsules, in order, hold
+its blocks up to the last one that matters. Calls are there without their arguments.
+"""
+
+from base64 import b64decode, b64encode
+from collections import deque
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from tailrace.pipeline.jsontext import dumps, without_lone_surrogates
+from tailrace.pipeline.messages import Block, Message, Origin, Text, Thinking, ToolCall, Wire
+from tailrace.pipeline.request import Request
+
+# Google's SDKs decode a signature, so the whole of it is base64. The name fills two groups of four.
+_NAME = "tailrace"
+#: How every capsule starts: the name, and the base64 of `{"r`.
+MARK = f"{_NAME}eyJy"
+_decode = msgspec.json.Decoder(Message).decode
+
+
+def pack(origin: Origin, blocks: Iterable[Block], wire: Wire | None = None) -> str:
+    kept = tuple(replace(b, arguments={}, raw="") if type(b) is ToolCall else b for b in blocks)
+    piece = without_lone_surrogates(Message("assistant", kept, origin, wire=wire))
+    return _NAME + b64encode(dumps(piece)).decode()
+
+
+def unpack(capsule: str) -> Message | None:
+    """Read a capsule, which an SDK may have made URL-safe. Return None if it is damaged."""
+    try:
+        piece = _decode(b64decode(capsule[len(_NAME) :] + "==", b"-_"))
+    except (ValueError, RecursionError):
+        return None
+    return piece if piece.origin is not None else None
+
+
+def has_capsule(block: Block) -> bool:
+    return isinstance(block, Text | Thinking | ToolCall) and block.signature.startswith(MARK)
+
+
+def restored(said: Iterable[Block], pieces: list[Message], call_ids: dict[str, str]) -> Message:
+    """Put a reply together again, from its capsules and the text and calls that the client kept.
+
+    What the client kept wins. `call_ids` gets the upstream's id for each of the client's.
+    """
+    left = deque(said)
+    blocks: list[Block] = []
+    for block in (block for piece in pieces for block in piece.blocks):
+        if type(block) is Thinking or (type(block) is Text and not block.text):
+            blocks.append(block)
+        elif type(block) is Text and left and type(given := left[0]) is Text:
+            left.popleft()
+            is_same = given.text.startswith(block.text)
+            blocks.append(block if is_same else given)
+            if is_same and (rest := given.text[len(block.text) :]):
+                left.appendleft(Text(rest))
+        elif type(block) is ToolCall:
+            while left and type(left[0]) is not ToolCall:
+                blocks.append(left.popleft())
+            if left and type(call := left[0]) is ToolCall and call.name == block.name:
+                left.popleft()
+                call_ids[call.id] = block.id
+                own = {"id": block.id, "signature": block.signature, "wire": block.wire}
+                blocks.append(replace(call, **own))
+    return Message("assistant", (*blocks, *left), pieces[0].origin, "stop", wire=pieces[-1].wire)
+
+
+def without_capsules(request: Request) -> Request:
+    """Take the capsules out of a request for an upstream of the client's own protocol.
+
+    They are another upstream's. With none, the same object is returned.
+    """
+    replies = (message for message in request.messages if message.role == "assistant")
+    if not any(has_capsule(block) for message in replies for block in message.blocks):
+        return request
+    messages = []
+    for message in request.messages:
+        if not any(map(has_capsule, message.blocks)):
+            messages.append(message)
+        elif blocks := tuple(filter(None, map(_unsigned, message.blocks))):
+            messages.append(replace(message, blocks=blocks))
+    return replace(request, messages=tuple(messages))
+
+
+def _unsigned(block: Block) -> Block | None:
+    if not isinstance(block, Text | ToolCall):
+        return None if has_capsule(block) else block
+    if type(block) is Text and not block.text:
+        return None
+    signature = "" if has_capsule(block) else block.signature
+    return replace(block, signature=signature, wire=block.wire and block.wire.unlinked())

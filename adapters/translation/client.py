@@ -1,0 +1,124 @@
+"""What the clients of all protocols share."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from secrets import token_hex
+from typing import ClassVar, Literal
+
+from tailrace.adapters.framing.sse import write_frame
+from tailrace.adapters.protocols.record import Protocol
+from tailrace.adapters.translation.failures import Failure, Kind
+from tailrace.adapters.translation.toolbox import Form, Toolbox
+from tailrace.pipeline.jsontext import dumps
+from tailrace.pipeline.messages import Json, Opaque, ToolCall
+from tailrace.pipeline.request import Request
+
+_OPENAI_ERRORS: dict[Kind, tuple[str, str | None]] = {
+    "overflow": ("invalid_request_error", "context_length_exceeded"),
+    "rate_limit": ("rate_limit_error", "rate_limit_exceeded"),
+    "quota": ("insufficient_quota", "insufficient_quota"),
+    "auth": ("authentication_error", "invalid_api_key"),
+    "busy": ("server_error", "server_error"),
+    "server": ("server_error", "server_error"),
+}
+
+
+class Client(ABC):
+    """One request in a client's protocol, and the form in which that client needs its reply.
+
+    `model` is the name that it asked for. Methods that read raise `ShapeError` or `InvalidRequest`.
+    """
+
+    protocol: ClassVar[Protocol]
+    id_prefix: ClassVar[str] = ""
+    #: The blocks whose signatures the client sends back. With none, reasoning needs the store.
+    keeps: ClassVar[Literal["thinking", "calls", "nothing"]] = "thinking"
+    #: Whether the client still finds the answer if a block of reasoning follows it.
+    takes_late_reasoning: ClassVar[bool] = True
+    #: Whether a reply can hold an image or a file.
+    takes_media: ClassVar[bool] = False
+    #: Body fields that are translated, or are of no concern to the model. Others get a notice.
+    known_fields: ClassVar[frozenset[str]]
+    #: Body fields without which the turn would be wrong, and what to do about each.
+    essential_fields: ClassVar[Mapping[str, str]]
+
+    def __init__(self, body: Json, model: str) -> None:
+        self.body = body
+        self.model = model
+        self.reply_id = self.id_prefix + token_hex(12)
+        self.tools = Toolbox()
+        #: What the translation has left out or changed, as the texts of notices.
+        self.notes: list[str] = []
+        #: The items of the reply, by id, if a later request may refer to them.
+        self.stored: dict[str, Json] = {}
+
+    # The request
+
+    @abstractmethod
+    def simplify(self, request: Request) -> Request:
+        """Put the tools in `tools`, and make plain blocks of the history's special ones."""
+
+    def fields(self) -> Iterator[tuple[str, object]]:
+        """Yield the body's fields, by the names in `known_fields` and `essential_fields`."""
+        yield from self.body.items()
+
+    def references(self) -> list[str]:
+        """Return the ids of the items that the history only refers to."""
+        return []
+
+    def resolved(self, items: Mapping[str, Json]) -> Json:
+        """Return the body, with these items in place of the references to them."""
+        return self.body
+
+    def may_refer(self) -> bool:
+        """Say whether a later request may refer to the items of this one's reply."""
+        return False
+
+    def lacks(self, kind: object) -> None:
+        self.tools.lacking.append(label(kind))
+
+    # The reply
+
+    def shell(self) -> Json | None:
+        """Return the fields of a whole reply, where its encoder would leave some out."""
+        return None
+
+    def opening(self) -> list[Json]:
+        """Return the frames that the encoder should be shown first."""
+        return []
+
+    def own_call(self, call: ToolCall, form: Form) -> ToolCall | Opaque:
+        """Put a call in the form in which the client declared its tool."""
+        return call
+
+    def announcing(self, call: ToolCall | Opaque) -> list[Json]:
+        """Return the frames that the encoder should be shown with a call."""
+        return []
+
+    def note_reply(self, body: Callable[[], Json]) -> None:  # noqa: B027 - few need to
+        """See the finished reply. `body` gives it whole, or else the stream's last frame."""
+
+    # Failures
+
+    @classmethod
+    def error_body(cls, failure: Failure) -> Json:
+        kind, code = _OPENAI_ERRORS.get(failure.kind, ("invalid_request_error", None))
+        message = failure.message
+        if failure.retry_after and failure.kind == "rate_limit":  # A stream has no header for it.
+            message = f"Please try again in {failure.retry_after:g}s. {message}"
+        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+    @classmethod
+    def error_frames(cls, failure: Failure, reply_id: str = "", sent: int = 0) -> bytes:
+        """Return the end of a stream that has failed after `sent` frames."""
+        return framed(cls.error_body(failure))
+
+
+def framed(payload: Json) -> bytes:
+    return write_frame(dumps(payload), payload.get("type", "")) + b"\n\n"
+
+
+def label(name: object) -> str:
+    """Make a client's name for a field or a tool fit for a notice."""
+    return re.sub(r"[^\w.-]", "?", str(name)[:60], flags=re.ASCII)

@@ -1,0 +1,107 @@
+"""Clients that speak Anthropic Messages, such as Claude Code."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import ClassVar
+
+from msgspec.structs import replace
+
+from tailrace.adapters.protocols.anthropic.record import ANTHROPIC
+from tailrace.adapters.protocols.codec import read_tool
+from tailrace.adapters.protocols.fields import get_object, get_text, lookup
+from tailrace.adapters.translation.client import Client
+from tailrace.adapters.translation.failures import Failure, Kind
+from tailrace.pipeline.messages import Block, Json, Message, Opaque, Text, ToolResult
+from tailrace.pipeline.request import THINKING_LEVELS, Request
+
+# Claude Code's first system block. It differs between conversations, which would spoil a cache.
+_BILLING = "x-anthropic-billing-header:"
+_ERRORS: dict[Kind, str] = {
+    "rate_limit": "rate_limit_error",
+    "quota": "billing_error",
+    "auth": "authentication_error",
+    "forbidden": "permission_error",
+    "missing": "not_found_error",
+    "busy": "overloaded_error",
+    "server": "api_error",
+}
+
+
+class AnthropicClient(Client):
+    protocol = ANTHROPIC
+    id_prefix = "msg_"
+    takes_late_reasoning = False  # Claude Code takes the last block for the answer.
+    known_fields = frozenset(
+        (
+            *("model", "messages", "system", "stream", "tools", "tool_choice", "thinking"),
+            *("max_tokens", "temperature", "top_p", "top_k", "stop_sequences", "metadata"),
+            *("output_config", "output_format", "anthropic_version", "cache_control"),
+        )
+    )
+    essential_fields: ClassVar[Mapping[str, str]] = {
+        "mcp_servers": "run those tools in the client",
+        "container": "run the code in the client",
+        "thread": "send the whole conversation",
+    }
+
+    def simplify(self, request: Request) -> Request:
+        for definition in (*(t.wire.data for t in request.tools if t.wire), *request.native_tools):
+            self._declare(definition)
+        messages = [self._message(message) for message in request.messages]
+        if request.thinking not in (None, "off") and request.thinking_budget is None:
+            for message in request.messages:  # A system message may set the effort from there on.
+                effort = message.wire and lookup(message.wire.data, "output_config", "effort")
+                if effort in THINKING_LEVELS:
+                    request = replace(request, thinking=effort)
+        return replace(request, messages=tuple(messages))
+
+    def _declare(self, definition: Json) -> None:
+        if tool := read_tool(definition, self.protocol.name):
+            self.tools.declare(tool, is_deferred=definition.get("defer_loading"))
+        elif str(kind := lookup(definition, "type")).startswith("tool_search_"):
+            self.tools.offers_deferred = True
+            self.notes.append("offered every deferred tool, since the upstream cannot search them")
+        else:
+            self.lacks(kind)
+
+    def _message(self, message: Message) -> Message:
+        blocks = self._blocks(message.blocks)
+        if message.role == "system":
+            blocks = filter(None, map(_without_billing, blocks))
+        return Message(message.role, tuple(blocks))
+
+    def _blocks(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        for block in blocks:
+            if type(block) is Opaque:
+                yield self._special(block)
+            elif type(block) is ToolResult and Opaque in map(type, block.blocks):
+                yield replace(block, blocks=tuple(self._blocks(block.blocks)))
+            else:
+                yield block
+
+    def _special(self, block: Opaque) -> Block:
+        fields = block.wire.data
+        if block.kind == "compaction":
+            return Text(get_text(fields, "content"))
+        if block.kind not in ("tool_reference", "tool_addition", "tool_removal"):
+            return block
+        tool = get_object(fields, "tool")
+        if definition := get_object(tool, "definition"):
+            self._declare(tool := definition)
+        name = get_text(fields, "tool_name") or get_text(tool, "name")
+        if block.kind == "tool_removal":
+            self.tools.withdraw(name)
+            return Text(f"The tool {name} is no longer available.")
+        self.tools.load(name)
+        return Text(f"The tool {name} is now available.")
+
+    @classmethod
+    def error_body(cls, failure: Failure) -> Json:
+        kind = _ERRORS.get(failure.kind, "invalid_request_error")
+        return {"type": "error", "error": {"type": kind, "message": failure.message}}
+
+
+def _without_billing(block: Block) -> Block | None:
+    if type(block) is not Text or not block.text.startswith(_BILLING):
+        return block
+    rest = block.text.partition("\n")[2].lstrip("\n")
+    return Text(rest) if rest else None

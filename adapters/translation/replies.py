@@ -1,0 +1,244 @@
+"""Writes an upstream's reply in a client's protocol."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from tailrace.adapters.protocols.parts import arguments_text
+from tailrace.adapters.translation.capsules import pack
+from tailrace.adapters.translation.client import Client
+from tailrace.adapters.translation.failures import Failure
+from tailrace.adapters.translation.toolbox import Form
+from tailrace.pipeline import events as ev
+from tailrace.pipeline.accumulator import Accumulator
+from tailrace.pipeline.block_events import block_events
+from tailrace.pipeline.errors import Error, MalformedStream
+from tailrace.pipeline.jsontext import loads
+from tailrace.pipeline.messages import (
+    Block,
+    Json,
+    Media,
+    Message,
+    Opaque,
+    Text,
+    Thinking,
+    ToolCall,
+    Usage,
+    Wire,
+)
+from tailrace.pipeline.profile import Target
+from tailrace.pipeline.request import Request
+from tailrace.pipeline.turn import Turn
+
+_PROSE = (ev.TextDelta, ev.ThinkingDelta)
+
+
+class ReplyWriter:
+    """Writes one attempt's reply: as a stream with `write`, or else with `whole`."""
+
+    def __init__(self, client: Client, turn: Turn, reasoning_field: str = "") -> None:
+        self._client = client
+        self._rewriter = _Rewriter(client, turn)
+        # The encoder sees nothing of the upstream, so it needs nothing of the turn.
+        self._encoder = client.protocol.new_encoder(Turn(Request(), Target()), reasoning_field)
+        self._upstream = self._rewriter.upstream
+        self._has_opened = False
+        self._sent = 0
+        self._last = b""
+
+    def write(self, events: list[ev.Event]) -> bytes:
+        """Return the frames for these events. Raises `MalformedStream` for a call with no form."""
+        self._upstream.add(events)
+        rewriter, encoder = self._rewriter, self._encoder
+        rewriter.follow(events)
+        if not (written := rewriter.written):
+            return b""
+        shown = [frame for call in rewriter.calls for frame in self._client.announcing(call)]
+        rewriter.written, rewriter.calls = [], []
+        frames = []
+        if not self._has_opened:
+            self._has_opened = True
+            frames = encoder.encode([rewriter.metadata()], self._client.opening())
+        frames += encoder.encode(written, shown)
+        self._sent += len(frames)
+        data = encoder.framer.join(frames) if frames else b""
+        if type(written[-1]) is not ev.Done:
+            return data
+        self._client.note_reply(lambda: loads(encoder.framer.parse(frames[-1])[1]))
+        self._last = data
+        return b""
+
+    def finish(self, error: Error | None = None) -> bytes:
+        """Return the end of the stream, or the frames that say why it has none."""
+        if error is None:
+            return self._last
+        failure = Failure.of(error, 400 if error.from_stage else 502)
+        return self._client.error_frames(failure, self._client.reply_id, self._sent)
+
+    def whole(self, message: Message) -> Json:
+        events = list(_events_of(message))
+        self._upstream.add(events)
+        self._rewriter.follow(events)
+        reply = Accumulator()
+        reply.add(self._rewriter.written)
+        body = self._encoder.encode_whole(reply.message, self._client.shell())
+        self._client.note_reply(lambda: body)
+        return body
+
+
+class _Rewriter:
+    """Turns the upstream's events into those that the client should see.
+
+    Blocks follow one another and none is empty, as clients assume. A call goes when it has ended.
+    Signatures and the upstream's own fields go only inside capsules.
+    """
+
+    def __init__(self, client: Client, turn: Turn) -> None:
+        self._client = client
+        self._turn = turn
+        self.upstream = Accumulator()
+        self.written: list[ev.Event] = []
+        self.calls: list[ToolCall | Opaque] = []
+        self._count = 0
+        #: The kind of delta that the client's open block takes. It ends when another block starts.
+        self._open: type[ev.BlockDelta] | None = None
+        #: The upstream's blocks that have ended and are in no capsule yet, by index.
+        self._unpacked: dict[int, Block] = {}
+        self._wire: Wire | None = None
+        self._is_signed = self._has_call = self._lost_call = False
+
+    def metadata(self) -> ev.Metadata:
+        """Name the reply. Clients group messages by id, and keep reasoning only for their model."""
+        model = self._client.model or self._turn.target.model
+        usage = self.upstream.usage
+        # Some clients fail on a reply with no counts.
+        return ev.Metadata(self._client.reply_id, model, Usage(0, 0) if usage == Usage() else usage)
+
+    def follow(self, events: list[ev.Event]) -> None:
+        for kind, run in groupby(events, type):
+            if kind in _PROSE:  # The deltas of one read share a frame, which makes a burst cheap.
+                self._say(kind, "".join([delta.text for delta in run]))  # type: ignore[union-attr]
+            elif kind is not ev.ToolCallDelta:
+                for event in run:
+                    self._note(event)
+
+    def _note(self, event: ev.Event) -> None:
+        if isinstance(event, ev.BlockEnd):
+            block = self.upstream.block(event.index)
+            if isinstance(block, Opaque | Media):
+                self._other(block)
+            elif type(block) is not ToolCall or self._can_send(block):
+                self._unpacked[event.index] = block
+                self._is_signed |= bool(getattr(block, "signature", ""))
+                if type(block) is ToolCall:
+                    self._call(block)
+                elif self._open is ev.TextDelta and type(block) is Text:
+                    self._close()
+        elif type(event) is ev.Metadata:
+            self._wire = event.wire or self._wire
+        elif type(event) is ev.Done:
+            self._finish(event)
+
+    def _say(self, kind: type[ev.BlockDelta], text: str) -> None:
+        if not text:
+            return
+        if kind is not self._open:
+            is_text = kind is ev.TextDelta
+            if is_text and self._client.keeps == "thinking":
+                self._carry(self._must_pack())
+            self._close()
+            self._open = kind
+            self.written.append((ev.TextStart if is_text else ev.ThinkingStart)(self._count))
+        self.written.append(kind(self._count, text))
+
+    def _close(self) -> None:
+        if self._open is ev.TextDelta:
+            self.written.append(ev.TextEnd(self._count))
+        elif self._open is not None:
+            signature = self._pack() if self._client.keeps == "thinking" else ""
+            self.written.append(ev.ThinkingEnd(self._count, signature))
+        self._count += self._open is not None
+        self._open = None
+
+    def _must_pack(self) -> bool:
+        """Say whether the upstream would miss something that is in no capsule yet."""
+        return any(
+            type(block) is Thinking
+            or getattr(block, "signature", "")
+            # Its fields may tie it to the signed reasoning before it.
+            or (type(block) is Text and block.wire and self._is_signed)
+            for block in self._unpacked.values()
+        )
+
+    def _pack(self) -> str:
+        blocks, self._unpacked = self._unpacked, {}
+        wire, self._wire = self._wire, None
+        return pack(self._turn.target.origin, map(blocks.__getitem__, sorted(blocks)), wire)
+
+    def _carry(self, is_needed: bool) -> None:
+        """Close the open block, and add one for a capsule if that block could not take it."""
+        was_thinking = self._open is ev.ThinkingDelta
+        self._close()
+        if is_needed and not was_thinking:
+            capsule = self._pack()
+            self._add(
+                ev.ThinkingStart(self._count), ev.ThinkingEnd(self._count, capsule, None, True)
+            )
+
+    def _add(self, *events: ev.Event) -> None:
+        self.written += events
+        self._count += 1
+
+    def _can_send(self, call: ToolCall) -> bool:
+        """Leave out a broken call, unless the client parses arguments itself and so will notice."""
+        is_function = self._form_of(call).kind == "function"
+        if call.complete or (is_function and self._client.protocol.arguments_are_text):
+            return True
+        self._lost_call = True
+        self._turn.notify_once("not_translated", "left out a call whose arguments were broken")
+        return False
+
+    def _form_of(self, call: ToolCall) -> Form:
+        return self._client.tools.forms.get(call.name) or Form(call.name)
+
+    def _call(self, call: ToolCall) -> None:
+        keeps, signature = self._client.keeps, ""
+        if keeps == "thinking":
+            self._carry(self._must_pack())
+        elif keeps == "calls" and (self._must_pack() or call.wire):
+            signature = self._pack()
+        self._close()
+        raw = arguments_text(call)
+        plain = ToolCall(call.id, call.name, call.arguments, raw, call.complete, signature)
+        own = self._client.own_call(plain, self._form_of(call))
+        self.calls.append(own)
+        self._has_call = True
+        self._add(*block_events(self._count, own))
+
+    def _other(self, block: Opaque | Media) -> None:
+        if isinstance(block, Media) and self._client.takes_media:
+            self._close()
+            self._add(*block_events(self._count, replace(block, wire=None)))  # type: ignore[arg-type]
+        else:
+            said = f"left out a block that {self._client.protocol.name} has no form for"
+            self._turn.notify_once("not_translated", said)
+
+    def _finish(self, done: ev.Done) -> None:
+        client, finish = self._client, done.finish
+        if self._lost_call and not self._has_call and finish in ("stop", "tool_calls"):
+            raise MalformedStream("the model's tool call had broken arguments", ())
+        is_needed = self._must_pack() or self._wire is not None
+        if client.keeps == "thinking":
+            self._carry(is_needed and (client.takes_late_reasoning or self._has_call))
+        self._close()
+        if client.keeps == "calls" and is_needed:
+            self._add(ev.TextStart(self._count), ev.TextEnd(self._count, self._pack()))
+        self.written += (self.metadata(), ev.Done(finish))
+
+
+def _events_of(message: Message) -> Iterator[ev.Event]:
+    yield ev.Metadata(usage=message.usage, wire=message.wire)
+    for index, block in enumerate(message.blocks):
+        yield from block_events(index, block)
+    yield ev.Done(message.finish or "stop")

@@ -1,0 +1,155 @@
+"""Makes a request that belongs to no protocol out of a client's."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from tailrace.adapters.protocols.body import ParsedBody
+from tailrace.adapters.protocols.codec import RequestCodec
+from tailrace.adapters.protocols.fields import ShapeError
+from tailrace.adapters.translation.capsules import MARK, restored, unpack
+from tailrace.adapters.translation.client import Client, label
+from tailrace.pipeline.errors import InvalidRequest
+from tailrace.pipeline.messages import (
+    Block,
+    Media,
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Wire,
+)
+from tailrace.pipeline.request import Request
+
+_SYSTEM = ("system", "developer")
+_MOST_NAMES = 12
+
+
+def translate(client: Client, upstream: RequestCodec) -> Request:
+    """Read a client's request for an upstream. Raises `InvalidRequest` if the turn would be wrong.
+
+    Each message depends only on itself and those before it, so a prefix stays the same.
+    """
+    cannot = f"cannot be carried from {client.protocol.name} to {upstream.protocol}"
+    _check_fields(client, cannot)
+    try:
+        request = client.simplify(ParsedBody(client.protocol.codec, client.body).request)
+    except (ShapeError, RecursionError) as error:
+        raise InvalidRequest(f"not a {client.protocol.name} request: {error}") from error
+    if (request.choices or 1) > 1:
+        raise InvalidRequest(f"several choices {cannot}; send a request for each")
+    history = _History(client, upstream.portable_fields)
+    messages = history.plain(request.messages)
+    if not messages:
+        raise InvalidRequest("there are no messages to send")
+    choice = request.tool_choice
+    for name in choice.names if choice else ():
+        client.tools.load(name)
+    tools = [replace(t, wire=history.portable(t.wire)) for t in client.tools.offered]
+    request = replace(request, messages=messages, tools=tuple(tools), native_tools=())
+    _check_tools(request, client, cannot)
+    # The user's id is a device's or a session's, and was meant for another vendor.
+    return replace(request, wire=None, user=None, choices=None, continues=False)
+
+
+def _check_fields(client: Client, cannot: str) -> None:
+    unknown = []
+    for name, value in client.fields():
+        if value and name in client.essential_fields:
+            raise InvalidRequest(f"{name} {cannot}; {client.essential_fields[name]}")
+        if value and name not in client.known_fields:
+            unknown.append(label(name))
+    if unknown:
+        client.notes.append(f"left out {_listed(unknown)}, which {cannot}")
+
+
+def _check_tools(request: Request, client: Client, cannot: str) -> None:
+    choice, lacking = request.tool_choice, client.tools.lacking
+    is_unmet = choice is not None and choice.mode == "required" and not request.callable_tools
+    if lacking:
+        said = f"the provider's own tools ({_listed(lacking)}) {cannot}"
+        if is_unmet or not (request.tools or (choice and choice.mode == "none")):
+            raise InvalidRequest(f"{said}, and the request depends on them")
+        client.notes.append(f"{said}, and were left out")
+    elif is_unmet:
+        raise InvalidRequest("tool_choice requires a tool that the request does not declare")
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(sorted(set(names))[:_MOST_NAMES])
+
+
+class _History:
+    """Takes the client's protocol out of a history, and puts the upstream's reasoning back."""
+
+    def __init__(self, client: Client, portable: Sequence[str]) -> None:
+        self._client = client
+        self._portable = portable
+        self._call_ids: dict[str, str] = {}
+
+    def plain(self, given: Sequence[Message]) -> tuple[Message, ...]:
+        lead = next((n for n, m in enumerate(given) if m.role not in _SYSTEM), len(given))
+        # Many chat templates take only one system message.
+        system = self._blocks(block for message in given[:lead] for block in message.blocks)
+        messages = [Message("system", system)] if system else []
+        for role, run in groupby(given[lead:], attrgetter("role")):
+            if role == "assistant" and self._client.keeps != "nothing":
+                messages.append(self._reply([b for message in run for b in message.blocks]))
+                continue
+            for message in run:
+                if role == "assistant":
+                    messages.append(self._reply(message.blocks))
+                elif (blocks := self._blocks(message.blocks)) or role not in _SYSTEM:
+                    messages.append(Message("system" if role in _SYSTEM else role, blocks))
+        return tuple(messages)
+
+    def portable(self, wire: Wire | None) -> Wire | None:
+        """Keep the fields that mean the same to the upstream, such as a cache marker."""
+        if wire is None or wire.data.keys().isdisjoint(self._portable):
+            return None
+        return Wire(wire.protocol, {k: wire.data[k] for k in self._portable if k in wire.data})
+
+    def _blocks(self, given: Iterable[Block]) -> tuple[Block, ...]:
+        blocks = []
+        for block in given:
+            if type(block) is Text:
+                block = Text(block.text, "", self.portable(block.wire))
+            elif type(block) is ToolResult:
+                call_id = self._call_ids.get(block.call_id, block.call_id)
+                inner, wire = self._blocks(block.blocks), self.portable(block.wire)
+                block = ToolResult(call_id, inner, block.is_error, block.name, wire)
+            elif isinstance(block, Media):
+                block = replace(block, wire=None)
+            blocks.append(block)
+        return tuple(blocks)
+
+    def _reply(self, given: Iterable[Block]) -> Message:
+        said: list[Block] = []
+        thoughts: list[Block] = []
+        pieces: list[Message] = []
+        for block in given:
+            if signature := getattr(block, "signature", ""):
+                if signature.startswith(MARK) and (piece := unpack(signature)):
+                    pieces.append(piece)
+                else:
+                    self._client.notes.append("left out reasoning that only its author can read")
+            if type(block) is Text:
+                said += [Text(block.text)] if block.text else []
+            elif type(block) is ToolCall:
+                self._call_ids.pop(block.id, None)
+                self._client.tools.load(block.name)
+                said.append(
+                    ToolCall(block.id, block.name, block.arguments, block.raw, block.complete)
+                )
+            elif type(block) is not Thinking:
+                said.append(block)
+            elif block.text and not signature:
+                thoughts.append(Thinking(block.text))
+        if not pieces:
+            return Message("assistant", (*thoughts, *said))
+        # Two replies in a row may have two authors, and only one can be named.
+        own = [piece for piece in pieces if piece.origin == pieces[-1].origin]
+        return restored(said, own, self._call_ids)
