@@ -25,11 +25,12 @@ class _Progress:
 
 
 async def _deliver(engine: Engine, progress: _Progress) -> AsyncGenerator[Event]:
-    transcript = engine.transcript
-    unfolded = transcript.events
     try:
         async with engine:
-            async for batch in await engine.batches():
+            batches = await engine.batches()
+            transcript = engine.transcript  # Until now, a fallback could change it.
+            unfolded = transcript.events
+            async for batch in batches:
                 if len(unfolded) > _FOLD_AFTER:
                     transcript.fold()
                 unfolded += batch
@@ -41,7 +42,7 @@ async def _deliver(engine: Engine, progress: _Progress) -> AsyncGenerator[Event]
         progress.error = error
         raise
     finally:
-        progress.abandoned = progress.error is None and transcript.message.finish is None
+        progress.abandoned = progress.error is None and engine.transcript.message.finish is None
 
 
 class _BaseStream:

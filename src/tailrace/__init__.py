@@ -87,6 +87,7 @@ _LAZY = {
     "AsyncTransport": "tailrace.transport",
     "Transport": "tailrace.transport",
     "AzureCredentials": "tailrace.adapters.providers.azure.credentials",
+    "Fallback": "tailrace.fallback",
     "GoogleCredentials": "tailrace.adapters.providers.google.credentials",
     "LoopDetected": "tailrace.stages.reply.loop_guard",
     "LoopGuard": "tailrace.stages.reply.loop_guard",
@@ -99,6 +100,7 @@ _LAZY = {
 if TYPE_CHECKING:
     from tailrace.adapters.providers.azure.credentials import AzureCredentials
     from tailrace.adapters.providers.google.credentials import GoogleCredentials
+    from tailrace.fallback import Fallback
     from tailrace.stages.answers.verdicts import Verdict
     from tailrace.stages.reply.loop_guard import LoopDetected, LoopGuard
     from tailrace.stages.reply.redaction import Redact
@@ -131,6 +133,7 @@ __all__ = [
     "Done",
     "Error",
     "Event",
+    "Fallback",
     "File",
     "GoogleCredentials",
     "HistoryRepair",

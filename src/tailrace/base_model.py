@@ -1,6 +1,6 @@
 """What `Model` and `SyncModel` share, which is everything but how they wait."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack, get_args
 
 from tailrace.adapters.http.base import Sender
@@ -90,15 +90,22 @@ class BaseModel:
         return Engine(turn, driver or self._assembly.driver, self._upstream.send)
 
     # The answer stages are imported when they are first used, to keep start-up short.
+    # `begin` lets a fallback see the turn before it starts.
 
     async def _structured(
-        self, messages: Messages, schema: Any, mode: "Mode | None", attempts: int, given: Parameters
+        self,
+        messages: Messages,
+        schema: Any,
+        mode: "Mode | None",
+        attempts: int,
+        given: Parameters,
+        begin: Callable[[Turn], object] = id,
     ) -> Any:
         from tailrace.stages.answers.again import AskAgain
         from tailrace.stages.answers.structured import AskForValue, Mode, Question
         from tailrace.stages.answers.validation import read_schema
 
-        turn = self._turn(messages, {"thinking": "off", **given})
+        begin(turn := self._turn(messages, {"thinking": "off", **given}))
         if attempts < 1 or mode not in (None, *get_args(Mode)):
             modes = ", ".join(get_args(Mode))
             raise InvalidRequest(f"attempts must be 1 or more, and mode one of {modes}")
@@ -116,11 +123,12 @@ class BaseModel:
         default: str | None,
         attempts: int,
         given: Parameters,
+        begin: Callable[[Turn], object] = id,
     ) -> "Verdict":
         from tailrace.stages.answers.again import AskAgain
         from tailrace.stages.answers.verdicts import ClosedQuestion
 
-        turn = self._turn(messages, {"thinking": "off", **given})
+        begin(turn := self._turn(messages, {"thinking": "off", **given}))
         question = ClosedQuestion(labels, default, attempts)
         turn.source = with_instruction(turn.source, question.instruction())
         async with self._engine(turn) as engine:

@@ -78,6 +78,7 @@ class Tries(Generic[T]):
         self._untried = deque(sorted(range(len(rests)), key=lambda place: rests[place] > now))
         #: Models that were left when they would have waited. They may, once the rest have failed.
         self._hurried: deque[int] = deque()
+        self._waits_for_login: set[int] = set()
         self._passed_over = self._untried[0]
         self._is_first_try = True
 
@@ -102,15 +103,17 @@ class Tries(Generic[T]):
 
     async def moves_on(self, error: Error) -> bool:
         """Say whether to try the next model. Ask only while the caller has seen no output."""
-        turn, too_small = self._turn, _is_too_small(error)
+        too_small = _is_too_small(error)
         if error.from_stage or not (too_small or _is_unavailable(error)):
             return False
+        turn = self._turn
         if not too_small:
             self._rest(error)
         if turn.was_hurried:
-            # A login may never come, so any other wait goes first.
-            add = self._hurried.append if isinstance(error, AuthError) else self._hurried.appendleft
-            add(self._place)
+            if isinstance(error, AuthError):  # A login may never come, so other waits go first.
+                self._waits_for_login.add(self._place)
+            places = [*self._hurried, self._place]
+            self._hurried = deque(sorted(places, key=self._waits_for_login.__contains__))
         if not (self._untried or self._hurried) or turn.may_have_acted():
             return False
         fault = error.fault if isinstance(error, ProviderError) else "other"
