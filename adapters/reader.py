@@ -191,6 +191,7 @@ class Reader:
 
     def _read_rest(self) -> None:
         """Read what follows the last frame. Bare JSON there is a whole reply or an error."""
+        self.framer.check_end()
         rest = bytes(self.framer.rest).strip()
         if rest.startswith((b"{", b"[")):
             try:

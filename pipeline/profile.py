@@ -20,6 +20,8 @@ ThinkingStyle = Literal[
     "adaptive",
     "budget",
     "level",
+    "config",
+    "config_object",
 ]
 SystemMessages = Literal["anywhere", "as_given", "after_user", "leading", "single", "none"]
 SchemaRule = Literal[
@@ -45,6 +47,8 @@ SchemaRule = Literal[
 
 class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How one model on one endpoint behaves. docs/profiles.md describes each field."""
+
+    family: str = ""
 
     # Replies
     learns_model: bool = False
@@ -74,6 +78,8 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     runs_tools: bool = False
     forced_tools: When = "always"
     forced_choice: Literal["any", "named", "unnamed"] = "any"
+    forbids_calls: bool = True
+    top_k_field: str = ""
     max_tokens_field: str = "max_tokens"
     max_output_tokens: int | None = None
     default_max_tokens: int | None = None
@@ -87,7 +93,7 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     system_messages: SystemMessages = "anywhere"
     alternating_roles: bool = False
     user_after_result: bool = True
-    user_turn: Literal["optional", "before_calls", "required"] = "optional"
+    user_turn: Literal["optional", "before_calls", "required", "first"] = "optional"
     prefill: bool = True
     joins_turns: bool = False
 
@@ -106,6 +112,7 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     repeated_results: bool = False
     split_results: bool = True
     text_after_results: bool = True
+    files_after_results: bool = True
     interleaved_calls: bool = True
     empty_calls: bool = True
     broken_arguments: bool = False
@@ -115,6 +122,7 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     # Reasoning that is sent back
     signer: str = ""
+    stored_reasoning: Literal["any", "unsigned", "none"] = "any"
     unsigned_thinking: bool = True
     trailing_thinking: bool = True
     thinking_parts: bool = False

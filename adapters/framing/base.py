@@ -58,6 +58,9 @@ class Framer(ABC):
         """Say whether what has come so far can be in this framing at all."""
         return True
 
+    def check_end(self) -> None:  # noqa: B027 - where frames are text, a cut one is only left over
+        """Raise if the body has ended where it cannot."""
+
     def check_size(self, size: int) -> None:
         if size > self.limit:
             raise LimitExceeded(f"an event is over {self.limit} bytes (Limits.event_bytes)")

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
+
 from tailrace.adapters.protocols.fields import as_object, lookup, without, wrong_type
 from tailrace.adapters.protocols.parts import UNREADABLE
 from tailrace.adapters.protocols.unsendable import Unsendable
@@ -18,6 +20,7 @@ from tailrace.pipeline.request import (
     Tool,
     ToolChoice,
 )
+from tailrace.pipeline.turn import Turn
 
 #: By a message's `id`, the wire items that it was read from.
 Originals = Mapping[int, Sequence[Json]]
@@ -112,6 +115,10 @@ class RequestCodec(ABC):
         """Return what stands in the list of tools for one that is marked."""
         return [definition | marker]
 
+    def with_markers_fitted(self, body: Json, turn: Turn) -> Json:
+        """Mend the markers of a written body, where the protocol itself has rules for them."""
+        return body
+
     # Parameters. One that cannot be read counts as absent, and stays in the body.
 
     @abstractmethod
@@ -165,6 +172,14 @@ class RequestCodec(ABC):
         for path in [p for p in paths if self.get(body, p) is not None] or paths[:1]:
             body = self.set(body, path, value)
         return body
+
+    def plain_tool(self, entry: Any) -> Any:
+        """Take an entry of a list of tools out of any wrapping that only this protocol has."""
+        return entry
+
+    def own_tool(self, entry: Any) -> Any:
+        """Undo `plain_tool`."""
+        return entry
 
     def with_json_schema(self, function: Json) -> Json:
         """Move a function's schema to the field that takes all of JSON Schema, if it needs one."""
@@ -241,7 +256,7 @@ class RequestCodec(ABC):
         """Read a list of tools into the functions and the others."""
         tools, native = [], []
         for definition in definitions if isinstance(definitions, list) else ():
-            if (tool := read_tool(definition, self.protocol)) is None:
+            if (tool := self._read_tool(definition)) is None:
                 native.append(definition)
             else:
                 tools.append(tool)
@@ -250,7 +265,12 @@ class RequestCodec(ABC):
     def unchanged_tool(self, tool: Tool) -> Json | None:
         """Return the definition that a tool was read from, if the tool is still the same."""
         own = self.own(tool.wire)
-        return own if own and read_tool(own, self.protocol) == tool else None
+        return own if own and self._read_tool(own) == tool else None
+
+    def _read_tool(self, definition: Any) -> Tool | None:
+        tool = read_tool(plain := self.plain_tool(definition), self.protocol)
+        is_wrapped = tool is not None and plain is not definition
+        return replace(tool, wire=Wire(self.protocol, definition)) if tool and is_wrapped else tool
 
 
 def read_role(item: Json) -> str:

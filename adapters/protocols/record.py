@@ -1,7 +1,7 @@
 """The record that describes a protocol."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from tailrace.adapters.framing.base import Framer
@@ -42,9 +42,9 @@ def key_in_header(name: str) -> Signer:
     return sign
 
 
-def path_segment(text: str) -> str:
+def path_segment(text: str, safe: str = "@:") -> str:
     """Escape text so that it stays one segment of a URL's path."""
-    return quote(text, safe="@:").replace("..", ".%2E")
+    return quote(text, safe=safe).replace("..", ".%2E")
 
 
 def no_headers(body: Json, profile: Profile) -> dict[str, str]:
@@ -78,6 +78,8 @@ class Protocol(NamedTuple):
     has_developer_role: bool = False
     #: The ways to switch thinking that its servers have, where they differ.
     thinking_styles: tuple[ThinkingStyle, ...] = ()
+    #: Other protocols as this one's host carries them, each under a word to add to its name.
+    variants: tuple[tuple[str, Any], ...] = ()
 
     def new_encoder(self, turn: Turn, reasoning_field: str = "") -> Encoder:
         """Make an encoder for a reply that is written from scratch."""

@@ -1,7 +1,7 @@
 """Finds a protocol: by its name, by a URL, or by the look of what was written in it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from pkgutil import resolve_name
 from typing import NamedTuple
@@ -19,6 +19,7 @@ RECORDS = {
     "responses": "tailrace.adapters.protocols.responses.record:RESPONSES",
     "anthropic": "tailrace.adapters.protocols.anthropic.record:ANTHROPIC",
     "gemini": "tailrace.adapters.protocols.gemini.record:GEMINI",
+    "bedrock": "tailrace.adapters.protocols.bedrock.record:BEDROCK",
 }
 DEFAULT = next(iter(RECORDS))
 _load: Callable[[str], Protocol] = cache(resolve_name)
@@ -28,6 +29,23 @@ def protocol_named(name: str) -> Protocol:
     if not isinstance(name, str) or name not in RECORDS:
         raise InvalidRequest(f"unknown protocol {name!r}; use one of {', '.join(RECORDS)}")
     return _load(RECORDS[name])
+
+
+def wire_forms() -> dict[str, Protocol]:
+    """Return each protocol and each of its variants, by name."""
+    return dict(_wire_forms())
+
+
+def wire_form_named(name: str) -> Protocol:
+    """Find a protocol, or a variant such as `bedrock-invoke`, to read or write a reply in."""
+    is_variant = isinstance(name, str) and name not in RECORDS and name in wire_forms()
+    return wire_forms()[name] if is_variant else protocol_named(name)
+
+
+def _wire_forms() -> Iterator[tuple[str, Protocol]]:
+    for name, record in RECORDS.items():
+        yield name, (protocol := _load(record))
+        yield from ((f"{name}-{word}", variant) for word, variant in protocol.variants)
 
 
 def recognise(test: Callable[[Protocol], object]) -> Protocol | None:
@@ -54,6 +72,8 @@ class Route(NamedTuple):
     resource: str
     path_model: str
     path_streams: bool
+    #: The name under which `wire_form_named` finds `protocol`.
+    form: str = ""
 
     def model(self, body: Json) -> str:
         named = body.get("model")
@@ -70,10 +90,10 @@ def find_route(path: str) -> Route | None:
 @lru_cache(maxsize=256)
 def _find_route(path: str, *records: str) -> Route | None:
     path = unquote(path)
-    for protocol in map(_load, records):
+    for form, protocol in _wire_forms():
         for pattern in protocol.routes:
             if found := re.search(pattern, path):
-                groups, resource = found.groupdict(), re.sub(r":\w+$", "", path)
-                model, streams = groups.get("model") or "", bool(groups.get("stream"))
-                return Route(protocol, resource, model, streams)
+                model, stream = (found.groupdict().get(key) or "" for key in ("model", "stream"))
+                resource = re.sub(r":\w+$", "", path.removesuffix(stream))
+                return Route(protocol, resource, model, bool(stream), form)
     return None

@@ -7,6 +7,7 @@ for a target that is known to refuse that history. Elsewhere the provider's refu
 
 from typing import Any
 
+from tailrace.adapters.providers.bedrock_models import CONVERSE, FAMILY_RULES
 from tailrace.adapters.providers.open_models import REPLY_RULES
 from tailrace.adapters.providers.rules import Rule
 
@@ -34,7 +35,7 @@ def _rule(protocol: str = "", host: str = "", model: str = "", **settings: Any) 
 
 
 def _claude(model: str, **settings: Any) -> Rule:
-    return _rule("anthropic", model=rf"claude-{model}", **settings)
+    return _rule("anthropic|bedrock", model=rf"claude-{model}", **settings)
 
 
 def _gemini(model: str, **settings: Any) -> Rule:
@@ -499,6 +500,7 @@ _CACHES = [
 
 CATALOGUE: list[Rule] = [
     *_PROTOCOLS,
+    CONVERSE,
     *_DEPLOYMENTS,
     *_ANTHROPIC,
     *_GEMINI,
@@ -506,5 +508,6 @@ CATALOGUE: list[Rule] = [
     *_OPEN_MODELS,
     *_CACHES,
     *_HOSTS,
+    *FAMILY_RULES,
     *REPLY_RULES,
 ]

@@ -18,10 +18,10 @@ _QUOTA = (
     r"insufficient_quota|billing_error|credit balance is too low|insufficient[ _]balance"
     r"|exceeded_current_quota|billing_hard_limit|\"quotaid\":\"[^\"]*perday"
     r"|credit_balance_exhausted|usage_limit_(reached|exceeded)|spend_limit_(reached|exceeded)"
-    r"|specified (workspace )?api usage limits"
+    r"|specified (workspace )?api usage limits|too many (tokens|requests) per day"
     r"|\"code\":\"?(1113|130[89]|131[013-9]|132[01])\b"
 )
-_RATE_LIMIT = r"rate[ _]?limit|too many requests|resource[ _]exhausted"
+_RATE_LIMIT = r"rate[ _]?limit|too many requests|resource[ _]exhausted|throttlingexception"
 _OVERFLOW = (
     r"prompt (is )?too long|request_too_large|context_length_exceeded|exceeds the context window"
     r"|input token count.{0,60}exceeds the maximum|maximum (context|prompt) length"
@@ -30,6 +30,7 @@ _OVERFLOW = (
     r"|max(imum)? context length|input is too long|exceed context limit|maximum model length"
     r"|exceed_context_size|longer than the model's context length"
     r"|input tokens exceed the configured limit|current length is"
+    r"|input tokens exceeded|too many (total text bytes|input tokens)"
     r"|.?inputs.? tokens \+ .?max_new_tokens"
 )
 _STALE_SIGNATURE = (
@@ -53,7 +54,10 @@ _EXPIRED = (
 #: A 401 for someone who is known, but lacks a role. No new login cures it.
 _DENIED = r'"code":"permissiondenied"|lacks the required data action|principal does not have access'
 _TRANSIENT_CODE = r'overloaded|api_error|server_error|unavailable|network_error|"internal"|timeout'
+_TRANSIENT_CODE += r"|(internalserver|modelstreamerror|modelnotready)exception"
 _TRANSIENT_TEXT = r"overloaded|internal server error|(service|temporarily) unavailable"
+_CODE_KEYS = ("code", "type", "status", "status_code", "originalStatusCode")
+_MESSAGE_KEYS = ("message", "Message", "msg", "status_msg", "originalMessage")
 #: Where validators quote the request. A prompt's words must not decide what kind of error it is.
 _ECHOES = ("input", "body")
 
@@ -81,8 +85,11 @@ def provider_error(
         body = _without(body, secret)
     headers = headers or {}
     detail = _innermost(body)
-    codes = [detail.get(key) for key in ("code", "type", "status", "status_code")]
-    said = status or next((int(c) for c in map(str, codes) if re.fullmatch(r"[45]\d\d", c)), None)
+    codes = [detail.get(key) for key in _CODE_KEYS]
+    codes.append(headers.get("x-amzn-errortype", "").partition(":")[0])
+    stated = next((int(c) for c in map(str, codes) if re.fullmatch(r"[45]\d\d", c)), None)
+    # A 424 is for a failure of the model behind the endpoint, whose own status says more.
+    said = stated or status if status in (None, 424) else status
     text, named = _searchable(body), _searchable(codes)
     retry_after = _retry_after(headers, text)
     fault = _fault(text, named, said, retry_after)
@@ -137,7 +144,7 @@ def _innermost(body: Any) -> dict[str, Any]:
 
 
 def _message(detail: dict[str, Any]) -> str:
-    message = detail.get("message") or detail.get("msg") or detail.get("status_msg")
+    message = next(filter(None, map(detail.get, _MESSAGE_KEYS)), None)
     if not isinstance(message, str):
         known = message or {key: value for key, value in detail.items() if value}
         message = dumps(known).decode() if known else "the provider gave no reason"

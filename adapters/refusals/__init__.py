@@ -8,7 +8,7 @@ from tailrace.pipeline.lessons import Lesson, Wordings
 from tailrace.pipeline.turn import Turn
 
 _BOTCHED_CODES = ("tool_use_failed", "output_parse_failed")
-_BOTCHED_FINISH = r"\((MALFORMED_FUNCTION_CALL|MALFORMED_RESPONSE)\)"
+_BOTCHED_FINISH = r"(?i)\(malformed_(function_call|response|tool_use|model_output)\)"
 
 
 def _lessons(error: Error, turn: Turn) -> Iterable[Lesson]:

@@ -151,6 +151,9 @@ class Assembly:
             return profile
 
         profile = profile_named()
+        if profile.family:  # The user has said what the name hides.
+            profile_named = partial(profile_named, profile.family, is_real=True)
+            return Target(protocol, host, model, profile_named(), profile_named)
         profile_of = partial(profile_named, is_real=True) if profile.learns_model else None
         return Target(protocol, host, model, profile, profile_named, profile_of)
 

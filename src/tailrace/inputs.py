@@ -139,7 +139,8 @@ def _read_tools(given: Iterable[Any]) -> tuple[tuple[Tool, ...], tuple[Json, ...
 def _read_function(definition: Json) -> Tool | None:
     """Read a function in any protocol's form. Its `wire` has only what has no typed field."""
     if (tool := read_tool(definition, "")) is None:
-        return None
+        owner = recognise(lambda protocol: protocol.codec.plain_tool(definition) is not definition)
+        return _read_function(owner.codec.plain_tool(definition)) if owner else None
     rest = without(definition, "type", "function", *TOOL_FIELDS)
     if isinstance(function := definition.get("function"), dict):
         function = without(function, *TOOL_FIELDS)

@@ -7,7 +7,7 @@ import anyio.lowlevel
 
 from tailrace.adapters.http.base import Response, close_iterator
 from tailrace.adapters.protocols.body import ParsedBody
-from tailrace.adapters.protocols.registry import protocol_named
+from tailrace.adapters.protocols.registry import protocol_named, wire_form_named
 from tailrace.adapters.reader import Reader
 from tailrace.adapters.upstream import HttpReply
 from tailrace.assembly import Assembly, Options
@@ -27,7 +27,7 @@ from tailrace.pipeline.run.reading import EventReply, Reply
 from tailrace.pipeline.run.stream import Stream
 from tailrace.pipeline.run.waiting import BlockingHost, run_now
 from tailrace.pipeline.turn import Turn
-from tailrace.targets import find_target
+from tailrace.targets import find_target, model_in
 
 _SLICE_BYTES = 64 * 1024
 
@@ -43,13 +43,13 @@ def decode(
 
     `request` is the wire request, which tells the stages the model and the declared tools.
     """
-    assembly, record = Assembly(**options), protocol_named(protocol)
+    assembly, record = Assembly(**options), wire_form_named(protocol)
     if not isinstance(chunks, AsyncIterable):
         raise InvalidRequest(
             f"chunks must be an async iterable of bytes, not {type(chunks).__name__}"
         )
     body = {record.codec.history_key: [], **(request or {})}
-    target = assembly.target(protocol, "", str(body.get("model") or "").removeprefix("models/"))
+    target = assembly.target(record.name, "", model_in(body).removeprefix("models/"))
     source = ParsedBody(record.codec, body).request if request else Request()
 
     async def open_reply(turn: Turn, chain: Chain) -> Reply:
@@ -93,7 +93,7 @@ def decode_chunks(
     **options: Unpack[Options],
 ) -> Stream:
     """Do as `decode`, for the chunk objects, or dicts, that an official SDK's raw stream yields."""
-    framer = protocol_named(protocol).framer(0)
+    framer = wire_form_named(protocol).framer(0)
 
     async def frames() -> AsyncIterator[bytes]:
         try:

@@ -2,7 +2,13 @@
 
 from urllib.parse import SplitResult, urlsplit
 
-from tailrace.adapters.protocols.registry import DEFAULT, find_route, protocol_named, recognise
+from tailrace.adapters.protocols.registry import (
+    DEFAULT,
+    find_route,
+    protocol_named,
+    recognise,
+    wire_form_named,
+)
 from tailrace.adapters.providers.azure.endpoint import protocol_on_azure
 from tailrace.adapters.providers.catalogue import ANY_AZURE_HOST
 from tailrace.adapters.providers.endpoints import ALIASES, CLOUDS, PROVIDERS, host_of
@@ -13,9 +19,14 @@ from tailrace.pipeline.messages import Json
 from tailrace.pipeline.profile import Target
 
 
+def model_in(body: Json) -> str:
+    """Return the model that a body names. The arguments of a call to boto3 have a `modelId`."""
+    return str(body.get("model") or body.get("modelId") or "")
+
+
 def find_target(assembly: Assembly, target: str, protocol: str | None, body: Json) -> Target:
     """Find a target, given as a URL, a provider, a model's name, or both as `provider:model`."""
-    model = str(body.get("model") or "")
+    model, protocol = model_in(body), protocol and wire_form_named(protocol).name
     if "://" in target:
         url = _parse_url(target)
         route = find_route(url.path)

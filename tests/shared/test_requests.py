@@ -44,7 +44,9 @@ def test_a_stored_history_is_repaired_once(path):
 def test_a_request_that_its_provider_accepted_is_not_changed(path):
     body, vendor = json.loads(path.read_text()), path.name.partition("--")[0]
     model = beside(path.with_suffix(""), ".expected.json")["model"]
-    target = HOSTS.get(vendor) or f"{vendor}:{body.get('model') or model}"
+    if path.parent.name.startswith("bedrock"):
+        vendor, model = "", body["model"]
+    target = HOSTS.get(vendor) or f"{vendor}:{body.get('model') or model}".removeprefix(":")
     repaired, notices = tailrace.repair_request(body, target, protocol=path.parent.name)
     assert notices == []
     assert repaired is body

@@ -72,7 +72,9 @@ class AnthropicCodec(RequestCodec):
 
     def recognises_body(self, body: Json) -> bool:
         items = given if isinstance(given := body.get("messages"), list) else ()
-        parts = (part for item in items for part in _content(item))
+        parts = [part for item in items for part in _content(item)]
+        if parts and all(isinstance(p, dict) and "type" not in p for p in parts):
+            return False
         has_blocks = any(lookup(p, "type") == "tool_result" or lookup(p, "source") for p in parts)
         return has_blocks or "system" in body or "anthropic_version" in body
 

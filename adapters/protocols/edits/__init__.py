@@ -38,5 +38,6 @@ def edited(body: Json, codec: RequestCodec, turn: Turn, rewrite: Callable[[Turn]
         body = with_aliases(body, codec, turn, names)
     if profile.max_cache_markers is not None or profile.ordered_cache_lifetimes:
         body = with_cache_markers_mended(body, codec, turn)
+    body = codec.with_markers_fitted(body, turn)
     turn.written = Written(body, rewrite, names, nullable)
     return body

@@ -16,9 +16,9 @@ _LONG = "1h"
 def with_cache_markers_mended(body: Json, codec: RequestCodec, turn: Turn) -> Json:
     markers: list[Any] = []
     _each_marker(body, codec, markers.append)
-    mended = _fewer(markers, turn.profile.max_cache_markers)
+    mended = fewer_markers(markers, turn.profile.max_cache_markers)
     if turn.profile.ordered_cache_lifetimes:
-        mended = _ordered(mended)
+        mended = ordered_lifetimes(mended)
     said = "fitted the cache markers to what the endpoint takes"
     if mended == markers or not turn.repair("cache_markers_mended", said):
         return body
@@ -26,14 +26,14 @@ def with_cache_markers_mended(body: Json, codec: RequestCodec, turn: Turn) -> Js
     return _each_marker(body, codec, lambda _: next(replacements))
 
 
-def _fewer(markers: list[Any], most: int | None) -> list[Any]:
+def fewer_markers(markers: list[Any], most: int | None) -> list[Any]:
     if most is None:
         return markers
     kept = set(first_and_latest(len(markers), most))
     return [marker if n in kept else None for n, marker in enumerate(markers)]
 
 
-def _ordered(markers: list[Any]) -> list[Any]:
+def ordered_lifetimes(markers: list[Any]) -> list[Any]:
     """Lengthen the lifetimes before a long one, whose entry holds their content anyway."""
     last = max((n for n, marker in enumerate(markers) if lookup(marker, "ttl") == _LONG), default=0)
     return [marker and {**marker, "ttl": _LONG} for marker in markers[:last]] + markers[last:]

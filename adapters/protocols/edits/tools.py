@@ -29,7 +29,8 @@ def functions_in(body: Json, codec: RequestCodec) -> Iterator[Json]:
     """Yield the object that declares each function."""
     for path in codec.tool_lists:
         for entries in values_at(body, path, codec):
-            yield from filter(None, map(_function_of, entries if type(entries) is list else ()))
+            plain = map(codec.plain_tool, entries if type(entries) is list else ())
+            yield from filter(None, map(_function_of, plain))
 
 
 def schema_key(function: Json) -> str:
@@ -43,9 +44,10 @@ def _function_of(entry: Any) -> Json | None:
 
 def _with_tool_lists(body: Json, codec: RequestCodec, edit: Callable[[list[Any]], Any]) -> Json:
     def edited(holder: Json, key: str) -> Json:
-        given = holder[key]
-        if not isinstance(given, list) or (new := edit(given)) == given:
+        given = list(map(codec.plain_tool, holder[key])) if isinstance(holder[key], list) else []
+        if (new := edit(given)) == given:
             return holder
+        new = list(map(codec.own_tool, new))
         return {**holder, key: new} if new or "type" in holder else without(holder, key)
 
     for path in codec.tool_lists:

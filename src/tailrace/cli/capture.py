@@ -4,13 +4,15 @@ import re
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from typing import NamedTuple
 
-from tailrace.adapters.protocols.registry import DEFAULT, RECORDS, protocol_named
+from tailrace.adapters.protocols.registry import DEFAULT, wire_forms
 from tailrace.pipeline.arguments import parse_arguments
 from tailrace.pipeline.errors import InvalidRequest
 
 _HEAD = re.compile(
     rb"HTTP/[\d.]+ (\d{3})[^\n]*((?:\n+(?!data:|event:|id:|retry:)[\w-]+:[^\n]*)*)\s*"
 )
+
+_BINARY_BODY = re.compile(rb"(?:HTTP/[^\0]*\n)?(?=\0)")
 
 
 class Capture(NamedTuple):
@@ -20,7 +22,7 @@ class Capture(NamedTuple):
 
     def protocol(self) -> str:
         """Name the protocol whose sign comes first."""
-        signs = {name: re.search(protocol_named(name).reply_sign, self.body) for name in RECORDS}
+        signs = {name: re.search(form.reply_sign, self.body) for name, form in wire_forms().items()}
         if places := {name: found.start() for name, found in signs.items() if found}:
             return min(places, key=places.__getitem__)
         if re.search(rb'"error"|\[DONE\]', self.body):
@@ -31,6 +33,8 @@ class Capture(NamedTuple):
 def read_capture(content: bytes) -> Capture:
     if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         raise InvalidRequest("it is UTF-16; save it as UTF-8")
+    if binary := _BINARY_BODY.match(content):  # Not a byte of it may be tidied.
+        return read_capture(content[: binary.end()])._replace(body=content[binary.end() :])
     lines = content.removeprefix(BOM_UTF8).replace(b"\r\r\n", b"\n").splitlines()
     body = b"\n".join(line.rstrip() for line in lines).strip()
     status, headers = 200, {}

@@ -96,7 +96,7 @@ class Provider:
         body = request.json
         if route.streams(body):
             headers = {"content-type": route.protocol.framer.content_type}
-            return Raw(answer.frames(route.protocol.name, route.model(body)), headers=headers)
+            return Raw(answer.frames(route.form, route.model(body)), headers=headers)
         return Raw.json(answer.body(route.protocol.name, route.model(body)))
 
 

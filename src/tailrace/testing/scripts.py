@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
 from tailrace.adapters.protocols.encoder import Encoder
-from tailrace.adapters.protocols.registry import protocol_named
+from tailrace.adapters.protocols.registry import wire_form_named
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.accumulator import Accumulator
 from tailrace.pipeline.block_events import block_events
@@ -83,7 +83,8 @@ class Answer:
 
 
 def _encoder(protocol: str) -> Encoder:
-    return protocol_named(protocol).new_encoder(Turn(Request(), Target(protocol)))
+    record = wire_form_named(protocol)
+    return record.new_encoder(Turn(Request(), Target(record.name)))
 
 
 def events_of(*content: str | Block, finish: Finish | None = None, size: int = 4) -> list[ev.Event]:

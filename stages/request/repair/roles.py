@@ -143,7 +143,7 @@ def _with_opening(messages: Messages, turn: Turn) -> Messages:
     start = next((n for n, m in enumerate(messages) if m.role not in _SYSTEM), len(messages))
     end = next((n for n in range(start, len(messages)) if messages[n].role != "assistant"), None)
     opening = messages[start:end]
-    if turn.profile.alternating_roles:
+    if turn.profile.alternating_roles or turn.profile.user_turn == "first":
         lacking = bool(opening)
     elif turn.profile.user_turn == "required":
         lacking = not any(message.role == "user" for message in messages)

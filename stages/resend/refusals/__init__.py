@@ -47,6 +47,8 @@ class ParameterFallback(Mender):
     def prepare(self, request: Request, turn: Turn) -> Request:
         if turn.profile.checks_media_types:
             request = edits.with_true_media_types(request, turn)
+        if not turn.profile.forbids_calls:
+            request = edits.without_forbidden_tools(request, turn)
         if turn.profile.calls_need_tools:
             request = edits.with_calls_as_text(request, turn)
         return request

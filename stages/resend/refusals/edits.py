@@ -70,6 +70,16 @@ def with_true_media_types(request: Request, turn: Turn) -> Request:
     return with_messages(request, with_media(request.messages, relabelled))
 
 
+def without_forbidden_tools(request: Request, turn: Turn) -> Request:
+    """Declare no tools, where that is the only way to forbid calls."""
+    if not (request.tools and request.tool_choice) or request.tool_choice.mode != "none":
+        return request
+    said = "left out the tools, since the model cannot be told to call none"
+    if turn.target.speaks(request.wire) or not turn.repair("parameter_adjusted", said):
+        return request
+    return replace(request, tools=(), native_tools=(), tool_choice=None)
+
+
 def with_calls_as_text(request: Request, turn: Turn) -> Request:
     """Quote stored calls where no tool is declared. Declaring one would let the model call it."""
     if request.tools or request.native_tools:

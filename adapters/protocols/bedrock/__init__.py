@@ -1,0 +1,1 @@
+"""Amazon Bedrock: Converse, and the envelope in which it streams Anthropic Messages."""

@@ -1,0 +1,35 @@
+"""Anthropic Messages as InvokeModel carries it: under other paths, and in other frames."""
+
+from tailrace.adapters.protocols.anthropic.encode import AnthropicEncoder
+from tailrace.adapters.protocols.anthropic.record import ANTHROPIC
+from tailrace.adapters.protocols.anthropic.request import AnthropicCodec
+from tailrace.adapters.protocols.bedrock.framing import InvokeFramer, failure_frame
+from tailrace.adapters.protocols.fields import ShapeError
+from tailrace.pipeline.errors import ProviderError
+from tailrace.pipeline.messages import Json
+
+
+class _Codec(AnthropicCodec):
+    def items(self, body: Json) -> list[Json]:
+        if body.get("messages") and "anthropic_version" not in body:
+            raise ShapeError("it has no 'anthropic_version', so it is for another maker's model")
+        return super().items(body)
+
+
+class _Encoder(AnthropicEncoder):
+    def encode_failure(self, error: ProviderError) -> list[bytes]:
+        is_claudes = isinstance(error.body, dict) and "error" in error.body
+        return super().encode_failure(error) if is_claudes else [failure_frame(error)]
+
+
+INVOKE = ANTHROPIC._replace(
+    # Embeddings, images and rankings share these paths, and are no turns.
+    routes=(
+        r"/model/(?!.*(?:embed|rerank|stability\.|image|canvas))(?P<model>.+)"
+        r"/invoke(?P<stream>-with-response-stream)?$",
+    ),
+    codec=_Codec(),
+    encoder=_Encoder,
+    framer=InvokeFramer,
+    reply_sign=rb":event-type\x07\x00\x05chunk",
+)
