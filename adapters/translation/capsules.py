@@ -65,7 +65,8 @@ def restored(said: Iterable[Block], pieces: list[Message], call_ids: dict[str, s
                 call_ids[call.id] = block.id
                 own = {"id": block.id, "signature": block.signature, "wire": block.wire}
                 blocks.append(replace(call, **own))
-    return Message("assistant", (*blocks, *left), pieces[0].origin, "stop", wire=pieces[-1].wire)
+    wire = next((piece.wire for piece in pieces if piece.wire), None)
+    return Message("assistant", (*blocks, *left), pieces[0].origin, "stop", wire=wire)
 
 
 def without_capsules(request: Request) -> Request:

@@ -50,6 +50,8 @@ class Client(ABC):
         self.tools = Toolbox()
         #: What the translation has left out or changed, as the texts of notices.
         self.notes: list[str] = []
+        #: The ids of the calls in its history.
+        self.call_ids: set[str] = set()
         #: The items of the reply, by id, if a later request may refer to them.
         self.stored: dict[str, Json] = {}
 

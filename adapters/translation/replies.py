@@ -24,7 +24,6 @@ from tailrace.pipeline.messages import (
     Text,
     Thinking,
     ToolCall,
-    Usage,
     Wire,
 )
 from tailrace.pipeline.profile import Target
@@ -42,14 +41,12 @@ class ReplyWriter:
         self._rewriter = _Rewriter(client, turn)
         # The encoder sees nothing of the upstream, so it needs nothing of the turn.
         self._encoder = client.protocol.new_encoder(Turn(Request(), Target()), reasoning_field)
-        self._upstream = self._rewriter.upstream
         self._has_opened = False
         self._sent = 0
         self._last = b""
 
     def write(self, events: list[ev.Event]) -> bytes:
         """Return the frames for these events. Raises `MalformedStream` for a call with no form."""
-        self._upstream.add(events)
         rewriter, encoder = self._rewriter, self._encoder
         rewriter.follow(events)
         if not (written := rewriter.written):
@@ -77,9 +74,7 @@ class ReplyWriter:
         return self._client.error_frames(failure, self._client.reply_id, self._sent)
 
     def whole(self, message: Message) -> Json:
-        events = list(_events_of(message))
-        self._upstream.add(events)
-        self._rewriter.follow(events)
+        self._rewriter.follow(list(_events_of(message)))
         reply = Accumulator()
         reply.add(self._rewriter.written)
         body = self._encoder.encode_whole(reply.message, self._client.shell())
@@ -97,7 +92,7 @@ class _Rewriter:
     def __init__(self, client: Client, turn: Turn) -> None:
         self._client = client
         self._turn = turn
-        self.upstream = Accumulator()
+        self._upstream = Accumulator()
         self.written: list[ev.Event] = []
         self.calls: list[ToolCall | Opaque] = []
         self._count = 0
@@ -111,11 +106,14 @@ class _Rewriter:
     def metadata(self) -> ev.Metadata:
         """Name the reply. Clients group messages by id, and keep reasoning only for their model."""
         model = self._client.model or self._turn.target.model
-        usage = self.upstream.usage
-        # Some clients fail on a reply with no counts.
-        return ev.Metadata(self._client.reply_id, model, Usage(0, 0) if usage == Usage() else usage)
+        return ev.Metadata(self._client.reply_id, model, self._upstream.usage)
 
     def follow(self, events: list[ev.Event]) -> None:
+        self._upstream.add(events)
+        if events and type(events[-1]) is ev.Done:
+            reply = self._upstream.message
+            # A message's own fields may sign its thinking. They come last, and go with its calls.
+            self._wire = reply.wire if Thinking in map(type, reply.blocks) else None
         for kind, run in groupby(events, type):
             if kind in _PROSE:  # The deltas of one read share a frame, which makes a burst cheap.
                 self._say(kind, "".join([delta.text for delta in run]))  # type: ignore[union-attr]
@@ -125,7 +123,7 @@ class _Rewriter:
 
     def _note(self, event: ev.Event) -> None:
         if isinstance(event, ev.BlockEnd):
-            block = self.upstream.block(event.index)
+            block = self._upstream.block(event.index)
             if isinstance(block, Opaque | Media):
                 self._other(block)
             elif type(block) is not ToolCall or self._can_send(block):
@@ -135,8 +133,6 @@ class _Rewriter:
                     self._call(block)
                 elif self._open is ev.TextDelta and type(block) is Text:
                     self._close()
-        elif type(event) is ev.Metadata:
-            self._wire = event.wire or self._wire
         elif type(event) is ev.Done:
             self._finish(event)
 
@@ -210,7 +206,10 @@ class _Rewriter:
             signature = self._pack()
         self._close()
         raw = arguments_text(call)
-        plain = ToolCall(call.id, call.name, call.arguments, raw, call.complete, signature)
+        call_id = call.id
+        if call_id in self._client.call_ids and keeps != "nothing":  # Clients drop a repeated one.
+            call_id = self._turn.new_call_id(self._client.reply_id, self._count)
+        plain = ToolCall(call_id, call.name, call.arguments, raw, call.complete, signature)
         own = self._client.own_call(plain, self._form_of(call))
         self.calls.append(own)
         self._has_call = True

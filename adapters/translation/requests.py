@@ -7,7 +7,6 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from tailrace.adapters.protocols.body import ParsedBody
-from tailrace.adapters.protocols.codec import RequestCodec
 from tailrace.adapters.protocols.fields import ShapeError
 from tailrace.adapters.translation.capsules import MARK, restored, unpack
 from tailrace.adapters.translation.client import Client, label
@@ -22,13 +21,15 @@ from tailrace.pipeline.messages import (
     ToolResult,
     Wire,
 )
-from tailrace.pipeline.request import Request
+from tailrace.pipeline.profile import Target
+from tailrace.pipeline.request import Request, Tool
 
 _SYSTEM = ("system", "developer")
 _MOST_NAMES = 12
+_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
 
-def translate(client: Client, upstream: RequestCodec) -> Request:
+def translate(client: Client, upstream: Target) -> Request:
     """Read a client's request for an upstream. Raises `InvalidRequest` if the turn would be wrong.
 
     Each message depends only on itself and those before it, so a prefix stays the same.
@@ -41,14 +42,18 @@ def translate(client: Client, upstream: RequestCodec) -> Request:
         raise InvalidRequest(f"not a {client.protocol.name} request: {error}") from error
     if (request.choices or 1) > 1:
         raise InvalidRequest(f"several choices {cannot}; send a request for each")
-    history = _History(client, upstream.portable_fields)
+    takes_markers = upstream.profile.cache_places and not upstream.profile.caches_unmarked
+    history = _History(client, _MARKERS if takes_markers else ())
     messages = history.plain(request.messages)
     if not messages:
         raise InvalidRequest("there are no messages to send")
     choice = request.tool_choice
     for name in choice.names if choice else ():
         client.tools.load(name)
-    tools = [replace(t, wire=history.portable(t.wire)) for t in client.tools.offered]
+    tools = [
+        Tool(t.name, t.description, t.parameters, t.strict or None, history.markers(t.wire))
+        for t in client.tools.offered
+    ]
     request = replace(request, messages=messages, tools=tuple(tools), native_tools=())
     _check_tools(request, client, cannot)
     # The user's id is a device's or a session's, and was meant for another vendor.
@@ -85,9 +90,9 @@ def _listed(names: list[str]) -> str:
 class _History:
     """Takes the client's protocol out of a history, and puts the upstream's reasoning back."""
 
-    def __init__(self, client: Client, portable: Sequence[str]) -> None:
+    def __init__(self, client: Client, markers: Sequence[str]) -> None:
         self._client = client
-        self._portable = portable
+        self._markers = markers
         self._call_ids: dict[str, str] = {}
 
     def plain(self, given: Sequence[Message]) -> tuple[Message, ...]:
@@ -106,20 +111,20 @@ class _History:
                     messages.append(Message("system" if role in _SYSTEM else role, blocks))
         return tuple(messages)
 
-    def portable(self, wire: Wire | None) -> Wire | None:
-        """Keep the fields that mean the same to the upstream, such as a cache marker."""
-        if wire is None or wire.data.keys().isdisjoint(self._portable):
+    def markers(self, wire: Wire | None) -> Wire | None:
+        """Keep only the cache markers, for an upstream that takes them."""
+        if wire is None or wire.data.keys().isdisjoint(self._markers):
             return None
-        return Wire(wire.protocol, {k: wire.data[k] for k in self._portable if k in wire.data})
+        return Wire(wire.protocol, {k: wire.data[k] for k in self._markers if k in wire.data})
 
     def _blocks(self, given: Iterable[Block]) -> tuple[Block, ...]:
         blocks = []
         for block in given:
             if type(block) is Text:
-                block = Text(block.text, "", self.portable(block.wire))
+                block = Text(block.text, "", self.markers(block.wire))
             elif type(block) is ToolResult:
                 call_id = self._call_ids.get(block.call_id, block.call_id)
-                inner, wire = self._blocks(block.blocks), self.portable(block.wire)
+                inner, wire = self._blocks(block.blocks), self.markers(block.wire)
                 block = ToolResult(call_id, inner, block.is_error, block.name, wire)
             elif isinstance(block, Media):
                 block = replace(block, wire=None)
@@ -140,6 +145,7 @@ class _History:
                 said += [Text(block.text)] if block.text else []
             elif type(block) is ToolCall:
                 self._call_ids.pop(block.id, None)
+                self._client.call_ids.add(block.id)
                 self._client.tools.load(block.name)
                 said.append(
                     ToolCall(block.id, block.name, block.arguments, block.raw, block.complete)

@@ -51,7 +51,9 @@ class Chat:
         ]
         self.history.append({"role": "assistant", "content": message.content, "tool_calls": kept})
         self.history += [{"role": "tool", "tool_call_id": c[0], "content": "Sun"} for c in calls]
-        usage = reply.usage.prompt_tokens, reply.usage.completion_tokens
+        usage = (
+            (reply.usage.prompt_tokens, reply.usage.completion_tokens) if reply.usage else (0, 0)
+        )
         return Seen(message.content or "", [(n, json.loads(a)) for _, n, a in calls], usage)
 
 
@@ -135,10 +137,11 @@ class Gemini:
         if results:
             parts_back = [{"function_response": result} for result in results]
             self.history.append({"role": "user", "parts": parts_back})
-        used = chunks[-1].usage_metadata
-        output = used.candidates_token_count + (used.thoughts_token_count or 0)
+        used = chunks[-1].usage_metadata or genai.types.GenerateContentResponseUsageMetadata()
+        output = (used.candidates_token_count or 0) + (used.thoughts_token_count or 0)
         text = "".join(part.text or "" for part in parts)
-        return Seen(text, [(c.name, c.args) for c in calls], (used.prompt_token_count, output))
+        usage = used.prompt_token_count or 0, output
+        return Seen(text, [(c.name, c.args) for c in calls], usage)
 
 
 AGENTS = {"chat": Chat, "responses": Responses, "anthropic": Anthropic, "gemini": Gemini}

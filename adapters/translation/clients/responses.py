@@ -32,6 +32,7 @@ from tailrace.pipeline.messages import (
     Text,
     ToolCall,
     ToolResult,
+    Usage,
     Wire,
 )
 from tailrace.pipeline.request import Request, ThinkingLevel, Tool, ToolChoice
@@ -185,6 +186,7 @@ class ResponsesClient(Client):
             "parallel_tool_calls": self.body.get("parallel_tool_calls") is not False,
             "tool_choice": self.body.get("tool_choice") or "auto",
             "tools": [],
+            "usage": self.protocol.encoder.write_usage(Usage()),  # Some clients fail without it.
         }
 
     def shell(self) -> Json:

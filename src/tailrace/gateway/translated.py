@@ -31,8 +31,9 @@ class TranslatedExchange(GatewayExchange):
         route, body = incoming.route, incoming.body
         check_query(route, incoming.query)
         self._client = client = client_for(route.protocol.name)(body, route.model(body))
-        super().__init__(backend, incoming, translate(client, backend.endpoint.protocol.codec))
+        super().__init__(backend, incoming, translate(client, backend.target))
         self.recalls = client.keeps == "nothing"
+        self.turn.cache = self.turn.cache or "auto"
         self.turn.streams_arguments = False
         self.turn.takes_invalid_calls = route.protocol.arguments_are_text
         for note in client.notes:
