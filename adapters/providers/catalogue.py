@@ -103,6 +103,14 @@ _DEPLOYMENTS = [
         "chat", AZURE, rf"{_MISTRAL_MODELS}|llama|deepseek|phi-\d", max_tokens_field="max_tokens"
     ),
     _rule("anthropic", AZURE, signer="claude"),
+    _rule(
+        "anthropic",
+        AZURE,
+        "^(?!.*claude-)",
+        thinking_style="adaptive",
+        thinking_levels=("off", *_LOW_TO_HIGH),
+        thinking_off="",
+    ),
 ]
 
 _CLAUDE_IDS = "[A-Za-z0-9_-]+"

@@ -98,6 +98,16 @@ def tool_options(complaint: Complaint) -> Iterator[Lesson]:
         yield field_lesson(*empty, *options)
 
 
+def thinking_style(complaint: Complaint) -> Iterator[Lesson]:
+    """Ask in the other way, where a model takes only a budget or only adaptive thinking."""
+    thinking = complaint.body.get("thinking")
+    kind = thinking.get("type") if isinstance(thinking, dict) else None
+    if kind == "enabled" and complaint.says(r"use \W?thinking.type.adaptive"):
+        yield lesson("parameter_refused", True, thinking_style="adaptive")
+    elif kind == "adaptive" and complaint.says(r"adaptive thinking is not|tag \W?adaptive"):
+        yield lesson("parameter_refused", True, thinking_style="budget")
+
+
 def refused_parameters(complaint: Complaint) -> Iterator[Lesson]:
     return for_each_field(_refused_parameter, complaint)
 

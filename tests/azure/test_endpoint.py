@@ -7,7 +7,7 @@ import pytest
 
 import tailrace
 from tailrace.adapters.protocols.registry import find_route
-from tailrace.testing import Answer
+from tailrace.testing import Answer, Raw
 
 HI = [{"role": "user", "content": "Hi"}]
 ROOT = "https://shop.openai.azure.com"
@@ -185,3 +185,23 @@ def test_claudes_signatures_are_its_own_before_and_after_the_model_is_known(sete
     setenv(CLAUDE)
     model = Azure("claude-opus-4-6").model()
     assert all(model.target.wrote(model.complete("Hi")) for _ in range(2))
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "kinds"),
+    [
+        ("prod", "adaptive thinking is not supported on this model", ["adaptive", "enabled"]),
+        (
+            "claude-sonnet-4-5",
+            '"thinking.type.enabled" is not supported for this model. Use "thinking.type.adaptive"',
+            ["enabled", "adaptive"],
+        ),
+    ],
+)
+def test_claude_thinks_whichever_model_the_deployment_is(serve, name, said, kinds):
+    provider, notices = serve(Raw.error(400, said), "Hello"), []
+    options = {"api_key": "k", "protocol": "anthropic", "on_notice": notices.append}
+    with tailrace.SyncModel(f"azure:{name}", base_url=provider.url, **options) as model:
+        assert model.complete("Hi", thinking="low").text == "Hello"
+    assert [request.json["thinking"]["type"] for request in provider.requests] == kinds
+    assert [notice.kind for notice in notices] == ["parameter_refused"]

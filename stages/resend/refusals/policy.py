@@ -77,6 +77,8 @@ class MendPolicy(Policy):
         if trial.lesson.kind == "history_refused":
             keys = ", ".join(trial.lesson.settings)
             turn.repair("history_refused", f"the endpoint refused the history, which needs {keys}")
+        elif style := trial.lesson.settings.get("thinking_style"):
+            turn.repair("parameter_refused", f"the model takes thinking only in the {style} style")
 
     def opened(self) -> None:
         if self._sent:
