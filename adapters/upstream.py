@@ -1,14 +1,16 @@
 """Makes one attempt over HTTP: encode, sign, send, and set up the reading of the reply."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from tailrace.adapters.effects import Effects
 from tailrace.adapters.http.base import Outgoing, Response, Sender
 from tailrace.adapters.protocols.body import serialize
 from tailrace.adapters.protocols.record import Protocol
-from tailrace.adapters.providers.endpoints import Address
+from tailrace.adapters.providers.endpoints import Address, secrets_in
 from tailrace.adapters.providers.errors import http_error
+from tailrace.adapters.providers.receipts import note_response
 from tailrace.adapters.reader import Reader
 from tailrace.pipeline.errors import ConnectionFailed, ProviderError
 from tailrace.pipeline.events import Event
@@ -27,9 +29,13 @@ class HttpReply(Reply):
         self.chain = reader.chain
         self.read = response.read
         self.feed = reader.feed
+        self._attempt = reader.decoder.turn.attempt
+        if self._attempt.on_bytes is not None:
+            self.feed = partial(_feed_observed, self._attempt.on_bytes, reader.feed)
 
     def broke(self, cause: Exception) -> list[Event]:
-        return self.reader.end(self.response.explain(cause))
+        error = self._attempt.cut_by = self.response.explain(cause)
+        return self.reader.end(error)
 
     def has_output(self, events: list[Event]) -> bool:
         if self.reader.steps is not None:
@@ -39,6 +45,13 @@ class HttpReply(Reply):
 
     async def aclose(self) -> None:
         await self.response.aclose(self.reader.decoder.done)
+
+
+def _feed_observed(
+    observe: Callable[[bytes], object], feed: Callable[[bytes], list[Event]], chunk: bytes
+) -> list[Event]:
+    observe(chunk)
+    return feed(chunk)
 
 
 class Refusal(NamedTuple):
@@ -62,6 +75,9 @@ class Upstream:
     async def send(self, turn: Turn, chain: Chain) -> HttpReply:
         url, headers, body, secret, secrets, original = self._address(turn)
         content = body if isinstance(body, bytes) else serialize(body)
+        if turn.headers:
+            headers.update(turn.headers)
+            secrets = (*secrets, *secrets_in(turn.headers))
         if secret is not None:
             for name, value in self._protocol.sign(url, content, secret).items():
                 headers.setdefault(name, value)
@@ -70,11 +86,15 @@ class Upstream:
         outgoing = Outgoing(url, headers, content, turn.settings.timeouts.connect, original)
         effects = Effects(self._protocol.codec, content, turn.profile.runs_tools)
         turn.may_have_acted = effects.are_possible
+        attempt = turn.attempt
+        attempt.url, attempt.content, attempt.secrets = url, content, secrets
         try:
-            response = await self._sender.send(outgoing, watch)
+            with attempt.sending:
+                response = await self._sender.send(outgoing, watch)
         except ConnectionFailed as failure:
             effects.note_failure(failure)
             raise
+        note_response(attempt, response.status, response.headers)
         if 200 <= response.status < 300:
             reader = Reader(self._protocol, turn, chain, watch, secrets)
             effects.block_kinds = reader.decoder.blocks.opaque_kinds
@@ -83,6 +103,8 @@ class Upstream:
             content = await response.read_error(turn.settings.limits.error_bytes)
         finally:
             await response.aclose()
+        if attempt.on_bytes is not None:
+            attempt.on_bytes(content)
         error = http_error(response.status, response.headers, content, secrets)
         effects.note_failure(error)
         turn.state[Refusal] = Refusal(error, response, content)

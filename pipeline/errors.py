@@ -27,6 +27,10 @@ class Error(Exception):
     preamble: tuple[Metadata, ...] = ()
     #: A user's own stage raised it, as a guardrail does. No provider is to blame.
     from_stage = False
+    #: The turn that it ended, and what the headers of that turn's last response said.
+    turn_id: str | None = None
+    request_id: str | None = None
+    rate_limits: dict[str, str] | None = None
 
 
 class InvalidRequest(Error, ValueError):
@@ -91,6 +95,9 @@ class MalformedStream(Error):
 
     When it `is_about_calls`, `raw_arguments` has the text of each broken one, to show to the model.
     """
+
+    #: The frame or body that could not be read. It is the model's output, so not in the text.
+    frame: bytes | None = None
 
     def __init__(self, message: str, raw_arguments: tuple[str, ...] | None = None) -> None:
         super().__init__(message)

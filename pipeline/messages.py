@@ -145,6 +145,9 @@ class Usage(Value, frozen=True):
     """Token counts, None where the provider gave none.
 
     On every protocol, input includes the cached tokens and output includes the reasoning.
+    `cost` is in US dollars, where the provider states one. `cache_writes` has the tokens written
+    to the cache by their lifetime, such as "1h", and `server_tools` the uses of each tool that the
+    provider ran.
     """
 
     input_tokens: int | None = None
@@ -152,10 +155,24 @@ class Usage(Value, frozen=True):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
+    cost: float | None = None
+    cache_writes: dict[str, int] | None = None
+    server_tools: dict[str, int] | None = None
 
     def __add__(self, other: "Usage") -> "Usage":
-        pairs = zip(astuple(self), astuple(other), strict=True)
-        return Usage(*(a if b is None else b if a is None else a + b for a, b in pairs))
+        if not isinstance(other, Usage):
+            return NotImplemented
+        return Usage(*map(_sum, astuple(self), astuple(other)))
+
+    def __radd__(self, other: int) -> "Usage":
+        """Let `sum` start from its 0."""
+        return self if other == 0 else NotImplemented
+
+
+def _sum(a: Any, b: Any) -> Any:
+    if a is None or b is None:
+        return b if a is None else a
+    return {key: a.get(key, 0) + b.get(key, 0) for key in a | b} if type(a) is dict else a + b
 
 
 class Origin(Value, frozen=True):
@@ -173,6 +190,7 @@ class Message(Value, frozen=True):
     A reply's `finish` is None until its stream ends, and stays None if the caller left early.
     `model` is the name that the provider streamed; `origin.model` is the one asked for.
     `details` holds the provider's fields about the whole reply, which are not sent back.
+    `request_id` and `rate_limits` are from the response's headers.
     `cache` marks the end of a part of the prompt that the provider should cache.
     """
 
@@ -186,6 +204,8 @@ class Message(Value, frozen=True):
     model: str | None = None
     details: Json | None = None
     wire: Wire | None = None
+    request_id: str | None = None
+    rate_limits: dict[str, str] | None = None
     cache: Lifetime | None = None
 
     @classmethod

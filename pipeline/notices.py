@@ -65,6 +65,7 @@ StatusKind = Literal[
     "auth_gave_up",
     "auth_stopped",
     "redacted",
+    "not_recorded",
     "custom",
 ]
 NoticeKind = RepairKind | StatusKind
@@ -72,10 +73,23 @@ REPAIR_KINDS: frozenset[str] = frozenset(get_args(RepairKind))
 
 
 class Notice(Value, frozen=True):
-    """A repair or a change of state. `text` is logged, so it holds no prompt, output or key."""
+    """A repair or a change of state. `text` is logged, so it holds no prompt, output or key.
+
+    Two that say the same are equal, whichever turns they are of.
+    """
 
     kind: NoticeKind
     text: str
+    turn_id: str = ""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Notice) and (self.kind, self.text) == (other.kind, other.text)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.text))
 
     @property
     def is_repair(self) -> bool:

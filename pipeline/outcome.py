@@ -2,13 +2,14 @@
 
 from typing import Literal
 
-from tailrace.pipeline.messages import Message, Value
+from tailrace.pipeline.messages import Message, Usage, Value
 
 
 class Stats(Value, frozen=True):
     """A turn's figures. Times are in seconds, from the start of the turn, retries included.
 
     `tokens_per_second` is the provider's output count over the time since the first token.
+    `usage` is what the provider counted for all the attempts, those that failed included.
     """
 
     time_to_first_token: float | None
@@ -16,6 +17,7 @@ class Stats(Value, frozen=True):
     tokens_per_second: float | None
     attempts: int
     repairs: int
+    usage: Usage = Usage()
 
 
 class Outcome(Value, frozen=True):

@@ -2,21 +2,23 @@
 
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from hashlib import blake2b
 from inspect import isawaitable
+from os import urandom
 from time import monotonic
 from typing import Any, Literal
 
+from tailrace.pipeline.attempt import Attempt
 from tailrace.pipeline.credentials import CredentialSource, Token
-from tailrace.pipeline.errors import StreamTimeout, users_code
+from tailrace.pipeline.errors import Error, StreamTimeout, users_code
 from tailrace.pipeline.history_rules import WireRules
 from tailrace.pipeline.host import Host
 from tailrace.pipeline.lessons import Wordings, Written
 from tailrace.pipeline.limits import Limits, Timeouts
 from tailrace.pipeline.log import log
 from tailrace.pipeline.media import digest
-from tailrace.pipeline.messages import Message, Value
+from tailrace.pipeline.messages import Message, Usage, Value
 from tailrace.pipeline.notices import Notice, NoticeKind, RepairKind
 from tailrace.pipeline.outcome import Stats
 from tailrace.pipeline.profile import Target
@@ -39,6 +41,7 @@ _DEFAULTS = Settings()
 _EVENT_LOOP = Host()
 _NO_RULES = WireRules()
 _NO_WORDINGS = Wordings()
+_NO_USAGE = Usage()
 
 
 def _never() -> bool:
@@ -62,6 +65,8 @@ class Turn:
         wire_rules: WireRules = _NO_RULES,
         wordings: Wordings = _NO_WORDINGS,
     ) -> None:
+        #: Names this turn in its notices, log lines, errors, spans and recordings.
+        self.id = urandom(8).hex()
         self.source = self.request = source
         #: The messages as the caller numbers them, for error texts.
         self.given = source.messages
@@ -76,6 +81,13 @@ class Turn:
         #: What an async `on_notice` returned. Sync code cannot wait for it, so the engine does.
         self.callbacks: deque[Awaitable[object]] = deque()
         self.attempts = 0
+        #: The last attempt, and the usage of those before it.
+        self.attempt = Attempt()
+        self._spent = _NO_USAGE
+        #: Headers of this turn's own, with names in lower case. They win over all others.
+        self.headers: dict[str, str] = {}
+        #: Those of a request that came from another process, keys and all.
+        self.caller_headers: Mapping[str, str] = {}
         self.credentials: CredentialSource | None = None
         self.token: Token | None = None
         #: The body of the last attempt.
@@ -107,12 +119,26 @@ class Turn:
         allowed = self.settings.timeouts.turn
         self.deadline = None if allowed is None else self.started + allowed
 
+    def start_attempt(self) -> None:
+        if self.attempts:
+            self._spent += self.attempt.usage
+            self.attempt = Attempt()
+        self.attempts += 1
+
+    def note_failure(self, error: Error) -> None:
+        """Tie an error to this turn and its last attempt."""
+        attempt = self.attempt
+        attempt.error = attempt.error or error
+        if error.turn_id is None:
+            error.turn_id = self.id
+            error.request_id, error.rate_limits = attempt.request_id, attempt.rate_limits
+
     def notify(self, kind: NoticeKind, text: str, level: int | None = logging.INFO) -> None:
         """Tell the caller and, unless `level` is None, the log."""
-        notice = Notice(kind, text)
+        notice = Notice(kind, text, self.id)
         self.notices.append(notice)
         if level is not None:
-            log(level, kind, detail=text, model=self.target.model)
+            log(level, kind, detail=text, model=self.target.model, turn_id=self.id)
         if self.settings.on_notice is not None:
             with users_code():
                 if isawaitable(result := self.settings.on_notice(notice)):
@@ -153,13 +179,18 @@ class Turn:
     def stats(self, reply: Message) -> Stats:
         """Measure the turn so far."""
         now, first = self.ended_at or monotonic(), self.first_token_at
-        tokens = reply.usage.output_tokens
+        tokens, usage = reply.usage.output_tokens, self.attempt.usage
+        if self._spent is not _NO_USAGE:
+            usage += self._spent
+        elif usage == _NO_USAGE and self.attempts:  # The reply came as events, and not as bytes.
+            usage = reply.usage
         return Stats(
             time_to_first_token=None if first is None else first - self.started,
             duration=now - self.started,
             tokens_per_second=tokens / (now - first) if tokens and first and now > first else None,
             attempts=self.attempts,
             repairs=sum(notice.is_repair for notice in self.notices),
+            usage=usage,
         )
 
     def time_left(self) -> float | None:

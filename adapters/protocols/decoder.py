@@ -178,7 +178,10 @@ class Decoder(ABC):
         blocks.events.append(self._metadata())
 
     def _usage(self) -> Usage | None:
-        return self.read_usage(usage) if (usage := self.info.usage) else None
+        if not (counts := self.info.usage):
+            return None
+        usage = self.turn.attempt.usage = self.read_usage(counts)
+        return usage
 
     def _metadata(self) -> ev.Metadata:
         info = self.info

@@ -114,6 +114,19 @@ def host_of(parts: SplitResult) -> str:
     return parts.netloc.rpartition("@")[2].lower()
 
 
+def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Check a caller's own headers, and put their names in lower case."""
+    if not isinstance(headers, Mapping):
+        raise InvalidRequest(f"headers must be a dict, not {type(headers).__name__}")
+    for name, value in headers.items():
+        if not (isinstance(name, str) and isinstance(value, str)):
+            raise InvalidRequest(f"the header {name!r} must have a string for its name and value")
+        is_token = re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII)
+        if not (is_token and value.isascii() and value.isprintable()):
+            raise InvalidRequest(f"the header {name!r} holds characters that cannot be sent")
+    return {name.lower(): value.strip() for name, value in headers.items()}
+
+
 def header_value(secret: str) -> str:
     """Clean a key for a header. Files and shells often leave a newline on one."""
     value = secret.strip()
@@ -179,16 +192,8 @@ class Endpoint:
                 self.profile_host = host_of(urlsplit(home))
 
     def set_headers(self, headers: Mapping[str, str]) -> None:
-        """Check the caller's own headers, which win over all others."""
-        for name, value in headers.items():
-            if not (isinstance(name, str) and isinstance(value, str)):
-                raise InvalidRequest(
-                    f"the header {name!r} must have a string for its name and value"
-                )
-            is_token = re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII)
-            if not (is_token and value.isascii() and value.isprintable()):
-                raise InvalidRequest(f"the header {name!r} holds characters that cannot be sent")
-        self._headers = {name.lower(): value.strip() for name, value in headers.items()}
+        """Take the caller's own headers, which win over those of the protocol."""
+        self._headers = checked_headers(headers)
 
     def address(self, turn: Turn, body: Json | None = None) -> Address:
         """Write a turn's request, unless its `body` is given, and say where it goes."""

@@ -181,7 +181,8 @@ class Engine:
         for policy in self.policies if turn.attempts else ():
             policy.prepared()
         self.reply = None
-        turn.attempts += 1
+        turn.start_attempt()
+        self.transcript.attempt = turn.attempt
         for hook in self._driver.on_attempt:
             await self._announce(hook)
         assert self._send is not None
@@ -197,6 +198,7 @@ class Engine:
 
     async def _retries(self, policies: Sequence[Policy], error: Error) -> bool:
         """Ask the policies for another attempt. Every resend is decided here."""
+        self.turn.note_failure(error)
         if self._interrupted:
             return False
         if self.turn.may_have_acted():
@@ -252,6 +254,7 @@ class Engine:
         message = self.transcript.message
         stats = self.turn.stats(message)
         if isinstance(error, Error):
+            self.turn.note_failure(error)
             error.partial = message if not self._buffered else error.partial or message
         if isinstance(error, Exception):
             if self._interrupted:
@@ -274,13 +277,20 @@ def _is_the_models_fault(error: Error | None) -> bool:
 
 def _log(turn: Turn, outcome: Outcome) -> None:
     if logger.isEnabledFor(logging.INFO):
+        figures = asdict(outcome.stats)
+        usage = figures.pop("usage")
         log(
             logging.INFO,
             "turn",
+            turn_id=turn.id,
+            request_id=turn.attempt.request_id,
             model=turn.target.model,
             status=outcome.status,
             finish=outcome.message.finish,
             error=outcome.error and type(outcome.error).__name__,
-            output_tokens=outcome.message.usage.output_tokens,
-            **{name: value and round(value, 3) for name, value in asdict(outcome.stats).items()},
+            input_tokens=usage.input_tokens,
+            cached_tokens=usage.cached_tokens,
+            output_tokens=usage.output_tokens,
+            cost=usage.cost,
+            **{name: value and round(value, 3) for name, value in figures.items()},
         )

@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from operator import length_hint
 
+from msgspec.structs import replace
+
 from tailrace.pipeline.accumulator import Accumulator
+from tailrace.pipeline.attempt import Attempt
 from tailrace.pipeline.events import Event
 from tailrace.pipeline.messages import Message, Origin
 
@@ -14,6 +17,8 @@ class Transcript:
     def __init__(self, origin: Origin) -> None:
         self._accumulator = Accumulator(origin)
         self._message: Message | None = None
+        #: The attempt whose response the events are of.
+        self.attempt: Attempt | None = None
         #: Events not yet folded. The last of them may still be waiting in `undelivered`.
         self.events: list[Event] = []
         self.undelivered: Iterator[Event] = iter(())
@@ -33,7 +38,11 @@ class Transcript:
     @property
     def message(self) -> Message:
         self.fold()
-        self._message = self._message or self._accumulator.message
+        if self._message is None:
+            message, of = self._accumulator.message, self.attempt
+            if of is not None and (of.request_id or of.rate_limits):
+                message = replace(message, request_id=of.request_id, rate_limits=of.rate_limits)
+            self._message = message
         return self._message
 
     @message.setter

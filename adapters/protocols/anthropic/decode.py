@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from msgspec import Struct, field
 from msgspec.json import Decoder as JsonDecoder
 
+from tailrace.adapters.protocols.billing import read_billing
 from tailrace.adapters.protocols.blocks import OpenBlock
 from tailrace.adapters.protocols.decoder import Decoder, ReportedFailure
 from tailrace.adapters.protocols.fields import (
@@ -251,4 +252,5 @@ def _read_counts(usage: Json) -> Usage:
         cached,
         written,
         count(usage, "output_tokens_details", "thinking_tokens"),
+        **read_billing(usage),
     )

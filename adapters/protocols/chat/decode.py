@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from tailrace.adapters.protocols.billing import read_billing
 from tailrace.adapters.protocols.blocks import BlockBuilder, OpenBlock
 from tailrace.adapters.protocols.chat.calls import CallAssembler
 from tailrace.adapters.protocols.chat.chunk import ChunkEnvelope, later_fields
@@ -250,7 +251,7 @@ class ChatDecoder(ChunkDecoder[ChunkEnvelope]):
             if rest > 0 and (rest == reasoning or is_unlisted):
                 output, reasoning = output + rest, rest
             prompt += cached if cached and cached > prompt else 0
-        return Usage(prompt, output, cached, written, reasoning)
+        return Usage(prompt, output, cached, written, reasoning, **read_billing(usage))
 
 
 class _Prose:

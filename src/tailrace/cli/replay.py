@@ -135,7 +135,7 @@ def _as_json(result: _Result, with_events: bool) -> Json:
         ],
         "finish": message.finish,
         "usage": asdict(message.usage),
-        "notices": result.notices,
+        "notices": [{"kind": notice.kind, "text": notice.text} for notice in result.notices],
         "error": error and kind,
         "error_message": error and terminal.describe(error),
         **({"events": result.events} if with_events else {}),

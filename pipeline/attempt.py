@@ -1,0 +1,41 @@
+"""What went over the wire in one attempt, for stages that observe."""
+
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
+
+from tailrace.pipeline.errors import Error
+from tailrace.pipeline.messages import Usage
+
+
+class Attempt:
+    """One request and its response, filled in as they happen. `on_attempt` finds it empty."""
+
+    #: Where the request went, which may hold a key, and its body. Empty if nothing was sent.
+    url = ""
+    content = b""
+    #: The credentials that it went with.
+    secrets: Collection[str] = ()
+    #: None if no response came.
+    status: int | None = None
+    headers: Mapping[str, str] = {}
+    request_id: str | None = None
+    rate_limits: dict[str, str] | None = None
+    #: What the provider has counted so far.
+    usage = Usage()
+    #: Why it failed, or why its reply was not used.
+    error: Error | None = None
+    #: What stopped the reading of the response's body, if it did not simply end.
+    cut_by: Error | None = None
+    #: A stage may set this, to be given each piece of the response's body, decompressed.
+    on_bytes: Callable[[bytes], object] | None = None
+    #: A stage may set this, to be entered while the request is sent and its headers are awaited.
+    sending: AbstractContextManager[object] = nullcontext()
+
+
+def masked(data: bytes, secrets: Collection[str]) -> bytes:
+    """Mask the credentials in what was sent or received. Very short ones stand for having none."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) > 5:
+            plain = secret.encode(errors="replace")
+            data = data.replace(plain, b"[key]").replace(plain.replace(b"/", b"\\/"), b"[key]")
+    return data
