@@ -17,7 +17,7 @@ from typing import NamedTuple
 from benchmarks.server import ROOT
 from benchmarks.wire import MODEL
 
-NGINX = ROOT / ".tools" / "proxies" / "bin" / "nginx"
+NGINX = ROOT / ".tools" / "proxies" / "sbin" / "nginx"
 PEERS = ROOT / ".tools" / "peers"
 _TENSORZERO = """
 import sys, time
@@ -91,7 +91,8 @@ def _wait_for(process: subprocess.Popen, folder: Path, port: int | None) -> None
 @contextmanager
 def nginx_with(http: str, port: int):
     settings = (
-        "daemon off; master_process off; pid nginx.pid; error_log stderr;"
+        # `user` matters only to root, for whom the default group may not exist.
+        "daemon off; master_process off; user root; pid nginx.pid; error_log stderr;"
         "events { worker_connections 1000; } http { access_log off; client_max_body_size 64m;"
         + "".join(
             f"{kind}_temp_path $FOLDER;"
