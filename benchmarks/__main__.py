@@ -30,6 +30,7 @@ SUITES = {
         turns.processes,
         refusals.refusals,
         scaling.scaling,
+        gateway.gateway,
         gateway.gateway_capacity,
     )
 }

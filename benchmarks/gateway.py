@@ -46,7 +46,7 @@ class Case(NamedTuple):
 
 _CASES = {
     "burst": Case(2000, 0, 1, 2, 0.5, 150),
-    "paced": Case(50, 20, 20, 1, 1.2, 12),
+    "paced": Case(150, 20, 20, 1, 1.2, 12),
     "short": Case(20, 0, 1, 40, 1.5, None),
     "170kB": Case(100, 0, 1, 10, 1 / 1.5, 30),
 }
@@ -71,6 +71,7 @@ async def gateway(run: Run) -> None:
 
 async def _compare(run: Run, session, name: str, doors: dict[str, Door]) -> None:
     case, costs = _CASES[name], {}
+    rounds = run.rounds(3 if case.milliseconds else 6)
     messages = history(240, run.server.seed, 160) if name == "170kB" else history(0, 0)
     for protocol, who in (
         ("chat", doors.keys() - {"LiteLLM"}),
@@ -78,7 +79,7 @@ async def _compare(run: Run, session, name: str, doors: dict[str, Door]) -> None
     ):
         items = await wire_history(protocol, messages)
         samples = {subject: [] for subject in doors if subject in who}
-        for _ in range(run.rounds(6) + 1):  # They take turns, and the first round only warms up.
+        for _ in range(rounds + 1):  # They take turns, and the first round only warms up.
             for subject, times in samples.items():
                 times.append(await _seconds(run, session, doors[subject], protocol, items, case))
         per = case.streams * case.turns * (case.tokens if case.is_per_token else 1)

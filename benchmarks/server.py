@@ -73,6 +73,8 @@ async def _serve_connection(reader: asyncio.StreamReader, writer: asyncio.Stream
     with suppress(asyncio.IncompleteReadError, ConnectionError):
         while True:
             head = await reader.readuntil(b"\r\n\r\n")
+            if not head.startswith(b"POST"):  # A gateway asks for a list of models.
+                break
             await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
             await _respond(writer, head.split()[1].decode())
     writer.close()

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from hashlib import sha256
 from itertools import groupby
 from operator import attrgetter
@@ -94,20 +94,24 @@ class Conversation:
         ):
             run = list(group)
             if by_model:
-                self._before_last = self._digest.copy()
+                if run[-1] is request.messages[-1]:
+                    self._before_last = self._digest.copy()
                 self._runs.append((self._key_after(self._digest, run), run))
             else:
-                self._digest.update(_encoded([(m.role, list(_said(m.blocks))) for m in run]))
+                self._digest.update(_encoded([(m.role, _said(m.blocks)) for m in run]))
                 self._runs.append(("", run))
         self.keys = [key for key, _ in self._runs if key]
 
     def _key_after(self, digest: Any, run: list[Message]) -> str:
         """Runtimes trim text and respell arguments, so neither counts."""
-        text = "".join(message.text for message in run).strip()
-        calls = [b for message in run for b in message.blocks if type(b) is ToolCall]
-        digest.update(
-            _encoded([text, [(c.id * self._with_ids, c.name, c.arguments) for c in calls]])
-        )
+        texts, calls = [], []
+        for message in run:
+            for block in message.blocks:
+                if type(block) is Text:
+                    texts.append(block.text)
+                elif type(block) is ToolCall:
+                    calls.append((block.id * self._with_ids, block.name, block.arguments))
+        digest.update(_encoded(["".join(texts).strip(), calls]))
         return str(digest.hexdigest())
 
     def entry(self, reply: Message) -> tuple[str, bytes]:
@@ -164,13 +168,15 @@ def _encoded(value: object) -> bytes:
         return ascii(without_lone_surrogates(value)).encode()
 
 
-def _said(blocks: Iterable[Block]) -> Iterator[object]:
+def _said(blocks: Iterable[Block]) -> list[object]:
+    said: list[object] = []
     for block in blocks:
         if isinstance(block, Text):
-            yield block.text
+            said.append(block.text)
         elif isinstance(block, ToolResult):
-            yield [block.call_id, block.name, list(_said(block.blocks))]
+            said.append([block.call_id, block.name, _said(block.blocks)])
         elif isinstance(block, Media) and (block.data or block.url):
-            yield [block.data, block.url]
+            said.append([block.data, block.url])
         else:
-            yield block
+            said.append(block)
+    return said

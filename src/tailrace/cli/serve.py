@@ -20,6 +20,9 @@ from tailrace.gateway.recipes import recipes
 if TYPE_CHECKING:
     from tailrace.gateway.settings import Plan
 
+#: A long history is thousands of objects that live as long as its turn.
+_OBJECTS_A_COLLECTION = 20_000
+
 
 @click.command()
 @click.argument("model", required=False)
@@ -93,6 +96,7 @@ async def _serve(plan: "Plan", console: Console) -> None:
     async with gateway:
         _introduce(gateway.url, plan)
         gc.freeze()  # What is here now stays, so collections need not look through it.
+        gc.set_threshold(_OBJECTS_A_COLLECTION)
         await stopping.wait()
         if count := gateway.open_requests:
             bound = plan.server.drain_timeout

@@ -23,6 +23,7 @@ from tailrace.pipeline.limits import Limits, Timeouts
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.run.driver import Driver
 from tailrace.pipeline.stage import AnyStage, Stage
+from tailrace.pipeline.turn import CacheMode
 from tailrace.stages.request.reasoning_store import MemoryStore
 from tailrace.transport.settings import TransportSettings
 
@@ -41,6 +42,7 @@ _KEYS: dict[str, Any] = {
     "profile": str | _Table | list[_Table],
     "stages": list[str | _Table],
     "disable": list[str],
+    "cache": CacheMode,
     "store": str | bool,
     "store_env": str,
     "server": _Table,
@@ -97,6 +99,7 @@ class _Builder:
             "profile": [*rules, *extra_rules],
             "stages": [_stage(entry, folder, f"stages[{n}]") for n, entry in entries],
             "disable": file.get("disable", ()),
+            "cache": file.get("cache"),
             "limits": _settings(file, "limits", Limits),
         }
         if "timeouts" in file:

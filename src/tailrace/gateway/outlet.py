@@ -12,7 +12,7 @@ from tailrace.gateway.errors import ReportedInStream, event_for
 from tailrace.gateway.incoming import Incoming
 from tailrace.pipeline.errors import Error, ProviderError
 from tailrace.pipeline.turn import Turn
-from tailrace.transport.answer import Body, HttpAnswer
+from tailrace.transport.answer import Body, HttpAnswer, written
 
 #: While a refused request is being retried, its status is worth this many keep-alives' wait.
 _PATIENCE_FOR_A_STATUS = 3
@@ -33,6 +33,7 @@ class Outlet:
         self._protocol = incoming.route.protocol
         self._turn: Turn | None = None
         self._response: web.StreamResponse | None = None
+        #: The keep-alive that is being written. The loop holds a task only weakly.
         self._beat: asyncio.Task[None] | None = None
         self._takes_keep_alives = incoming.streams and all(
             incoming.query.get(name) == value for name, value in self._protocol.stream_query
@@ -43,6 +44,9 @@ class Outlet:
 
     def follow(self, turn: Turn) -> None:
         self._turn = turn
+
+    def close(self) -> None:
+        self._takes_keep_alives = False
 
     def tick(self, now: float, keep_alive: float, send_timeout: float) -> None:
         transport, silence = self._request.transport, now - self._heard_at
@@ -56,8 +60,6 @@ class Outlet:
 
     async def send(self, answer: HttpAnswer) -> web.StreamResponse:
         """Write the answer. A slow client makes this wait, and so slows the upstream."""
-        if self._beat is not None:
-            self._beat.cancel()  # If it has not started, the answer has its own status after all.
         if isinstance(answer.body, Body):
             return await self._stream(answer, answer.body)
         if self._response is None:
@@ -79,23 +81,40 @@ class Outlet:
         return self._response is not None
 
     async def _stream(self, answer: HttpAnswer, body: Body) -> web.StreamResponse:
-        # Bytes that no stage reads may stop inside an event.
-        self._takes_keep_alives &= body.engine.turn is self._turn
+        turn, reply = body.engine.turn, body.engine.reply
+        is_read = turn is self._turn
+        self._takes_keep_alives &= is_read  # Bytes that no stage reads may stop inside an event.
+        # Each write is a system call, so the last bytes go with the body's end, and a reply that
+        # has all come already goes with its headers too.
+        last, write = b"", self._request.writer.write
         async with aclosing(body.chunks) as chunks:
-            response = self._response or await self._begin(answer.status, _headers(answer))
-            write = response.write
+            if reply is None or not reply.chain.over:
+                await self._begin(answer)
             try:
                 async for chunk in chunks:
-                    await write(chunk)
-                    self._has_written = True
+                    if is_read and turn.ended_at is not None:
+                        last += chunk
+                    else:
+                        if self._response is None:
+                            await self._begin(answer)
+                        await write(chunk)
+                        self._has_written = True
             except Error as error:
+                await (await self._begin(answer)).write(last)
                 is_passed_on = isinstance(error, ProviderError) and error.body is not None
                 return await self.fail(error, is_passed_on or type(error) is ReportedInStream)
-        return response
+        self._takes_keep_alives = False
+        if self._response is None:
+            return whole_response(answer._replace(body=last))
+        await self._response.write_eof(last)
+        return self._response
 
-    async def _begin(self, status: int, headers: list[tuple[str, str]]) -> web.StreamResponse:
-        self._response = web.StreamResponse(status=status, headers=[*headers, _UNBUFFERED])
-        await self._response.prepare(self._request)
+    async def _begin(self, answer: HttpAnswer) -> web.StreamResponse:
+        """Send the status and the headers, unless some have gone."""
+        if self._response is None:
+            headers = [*_headers(answer), _UNBUFFERED]
+            self._response = web.StreamResponse(status=answer.status, headers=headers)
+            await self._response.prepare(self._request)
         return self._response
 
     def _patience(self) -> int:
@@ -106,11 +125,13 @@ class Outlet:
         return 1
 
     async def _keep_alive(self) -> None:
+        if not self._takes_keep_alives:  # The answer has come since the tick.
+            return
         name, user_agent = self._protocol.name, self._incoming.headers.get("user-agent", "")
         data = SERVING[name].keep_alive if self._has_events else first_keep_alive(name, user_agent)
-        headers = [("content-type", self._protocol.framer.content_type)]
-        with suppress(ConnectionError, RuntimeError):  # The client has left, or the stream is over.
-            await (self._response or await self._begin(200, headers)).write(data)
+        head = written(b"", self._protocol.framer.content_type)
+        with suppress(ConnectionError):
+            await (await self._begin(head)).write(data)
 
     def _cut(self) -> None:
         if (transport := self._request.transport) is not None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import nullcontext
 from time import monotonic
 
 from aiohttp import web
@@ -39,7 +40,7 @@ class Gateway:
         self._limits = limits = plan.server
         self._access = Access(limits.host, plan.keys, limits.allowed_hosts)
         self._outlets: set[Outlet] = set()
-        self._handlers: set[asyncio.Task[object]] = set()
+        self._handlers: dict[asyncio.Task[object], web.BaseRequest] = {}
         self._is_draining = False
 
     async def __aenter__(self) -> "Gateway":
@@ -67,6 +68,9 @@ class Gateway:
     async def __aexit__(self, *_: object) -> None:
         self._listener.close()
         self._is_draining = True
+        busy = {request.protocol for request in self._handlers.values()}
+        for connection in set(self._server.connections) - busy:
+            connection.force_close()
         try:
             if self._handlers:
                 await asyncio.wait(self._handlers, timeout=self._limits.drain_timeout)
@@ -103,17 +107,19 @@ class Gateway:
         protocol = route.protocol if route else protocol_named(protocol_of_client(path, headers))
         task = asyncio.current_task()
         assert task is not None
-        self._handlers.add(task)
+        self._handlers[task] = request
         try:
             return await self._respond(request, headers, route, protocol)
         except (Refused, Error) as error:
             status = error.status if isinstance(error, Refused) else None
             response = whole_response(answer_for(protocol, error, status))
-            if self._is_draining or not request.content.is_eof():
+            if not request.content.is_eof():
                 response.force_close()
             return response
         finally:
-            self._handlers.discard(task)
+            del self._handlers[task]
+            if self._is_draining:
+                request.protocol.close()
 
     async def _respond(
         self,
@@ -124,8 +130,6 @@ class Gateway:
     ) -> web.StreamResponse:
         path, routes = request.path, self._plan.routes
         self._access.check_source(headers)
-        if self._is_draining:
-            raise Refused(503, "the gateway is stopping")
         is_read = request.method in ("GET", "HEAD")
         if is_read and path == "/health":
             return _json({"status": "ok"})
@@ -155,6 +159,7 @@ class Gateway:
                 return await outlet.fail(error)
             raise error from cause
         finally:
+            outlet.close()
             self._outlets.discard(outlet)
 
     async def _read(self, request: web.BaseRequest, headers: dict[str, str]) -> bytes:
@@ -165,7 +170,7 @@ class Gateway:
         if headers.get("expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         try:
-            async with asyncio.timeout(None if stream.is_eof() else limits.body_timeout):
+            async with nullcontext() if stream.is_eof() else asyncio.timeout(limits.body_timeout):
                 while piece := await stream.readany():
                     pieces.append(piece)
                     if (size := size + len(piece)) > limits.max_body_bytes:
