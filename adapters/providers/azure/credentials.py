@@ -10,6 +10,7 @@ from inspect import isawaitable
 from pathlib import Path
 from typing import Any
 
+from tailrace.adapters.providers.login_files import file_state
 from tailrace.pipeline.credentials import CredentialSource, LoginRequired, NotLoggedIn, Token
 from tailrace.pipeline.errors import AuthError, Error, ProviderError
 
@@ -46,7 +47,7 @@ class AzureCredentials(CredentialSource):
 
     def fingerprint(self) -> Hashable:
         folder = _folder()
-        return folder, *(_version(os.path.join(folder, name)) for name in _LOGIN_FILES)
+        return folder, *(file_state(os.path.join(folder, name)) for name in _LOGIN_FILES)
 
     def mint(self) -> Token | Awaitable[Token]:
         """Get a token. The pump has `explain` read what azure-identity raises."""
@@ -96,13 +97,6 @@ def _default_credential() -> Any:
 
 def _folder() -> str:
     return os.environ.get("AZURE_CONFIG_DIR") or os.path.expanduser("~/.azure")
-
-
-def _version(path: str) -> Hashable:
-    with suppress(OSError):
-        status = os.stat(path)
-        return status.st_ino, status.st_size, status.st_mtime_ns
-    return None
 
 
 def _accounts() -> str:

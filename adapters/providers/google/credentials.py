@@ -10,6 +10,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tailrace.adapters.providers.login_files import file_state
 from tailrace.pipeline.credentials import CredentialSource, LoginRequired, Token
 from tailrace.pipeline.errors import AuthError, Error, ProviderError
 
@@ -65,17 +66,17 @@ class GoogleCredentials(CredentialSource):
 
     def _read(self) -> _File | None:
         path, file = _path(), self._file
+        if (stat := file_state(path)) is None:
+            return None
+        if file is not None and file.stat == stat:
+            return file
         try:
-            status = os.stat(path)
-            stat = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            if file is not None and file.stat == stat:
-                return file
             with open(path, "rb") as opened:
                 content = opened.read()
         except OSError:
             return None
         # Two writes within one clock tick look alike, so a young file is read every time.
-        settled = time.time_ns() - status.st_ctime_ns > _SETTLED_AFTER_NS
+        settled = time.time_ns() - stat.changed_ns > _SETTLED_AFTER_NS
         fingerprint = path, sha256(content).hexdigest()
         if file is None or file.fingerprint != fingerprint:
             text = content.decode(errors="replace")

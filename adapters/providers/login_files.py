@@ -1,0 +1,20 @@
+"""Tells when the files of a cloud's login have been rewritten."""
+
+import os
+from typing import NamedTuple
+
+
+class FileState(NamedTuple):
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+
+
+def file_state(path: str) -> FileState | None:
+    """Return what any write to a file changes, or None if there is no file to look at."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return FileState(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
