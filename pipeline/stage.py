@@ -134,12 +134,12 @@ class Stage:
         """Make the processor that reads an attempt's reply."""
         return None
 
-    def clears(self, fields: Json) -> bool:
-        """Say that a reply's sources hold nothing that this stage would change in its text.
+    def clears(self, fields: Json) -> bool | None:
+        """Say whether a reply's sources hold nothing that this stage would change in its text.
 
-        Sources that are not cleared wait for the end of the reply, with all that follows them.
+        None means that it cannot tell, and then they wait to see what becomes of the text.
         """
-        return False
+        return None
 
     def policy(self, turn: Turn) -> Policy | None:
         """Make the policy that may send this turn's request again."""

@@ -3,6 +3,8 @@
 Any field may hold one, whole or in tokens, so text stays only under a name that is known not to.
 """
 
+import re
+from collections.abc import Callable
 from typing import Any
 
 from tailrace.adapters.protocols.fields import lookup
@@ -18,6 +20,18 @@ _HARMLESS = frozenset().union(
     ("images", "obfuscation", "p"),
 )
 _HOLDERS = frozenset({"choices", "candidates", "delta", "message", "function_call"})
+#: The fields in which a reply quotes what it drew on. They may come before the text.
+_SOURCES = (
+    *("citation", "citations", "annotation", "annotations", "references", "sources"),
+    *("search_results", "web_search", "search_info", "executed_tools", "context"),
+    *("groundingMetadata", "citationMetadata", "urlContextMetadata"),
+)
+_REQUEST_ECHOES = ("tools", "text", "metadata", "prompt", "args")
+# Scripts that have no spaces count each character as a word.
+_WORD = re.compile(r"[^\W_\u2e80-\ud7ff]+|[^\W_]")
+
+may_have_sources = re.compile(rb'"(?:%b)":\s*[\[{]\s*["{]' % "|".join(_SOURCES).encode()).search
+may_have_transcript = re.compile(rb'"transcript":\s*"[^"]|transcript\.delta"').search
 
 
 def without_copies(fields: Json, keep_thinking: bool = False) -> Json:
@@ -56,6 +70,58 @@ def says_more(wire: Wire | None, text: str) -> bool:
     """Say whether a block's `wire` still has text that was lifted out into other blocks."""
     parts = wire.data.get("content") if wire else None
     return type(parts) is list and any(str(lookup(p, "text") or "") not in text for p in parts)
+
+
+def sources_in(value: Any) -> list[Any]:
+    """Return the sources that a provider's fields hold, at any depth."""
+    if type(value) is list:
+        return [source for item in value for source in sources_in(item)]
+    found = []
+    for key, inner in value.items() if type(value) is dict else ():
+        if inner and type(inner) in (dict, list) and key not in _REQUEST_ECHOES:
+            found += [inner] if key in _SOURCES else sources_in(inner)
+    return found
+
+
+def words_of(text: str) -> set[str]:
+    return set(_WORD.findall(text))
+
+
+def without_words(fields: Json, words: set[str]) -> Json:
+    """Blank each string of a server's own block that has one of these words.
+
+    The block keeps its shape, its ids and what is encrypted, so that it can still be sent back.
+    """
+
+    def is_copy(holder: Json, key: str, text: str) -> bool:
+        is_sealed = key in _HARMLESS or key.endswith(("_id", "Signature")) or "encrypted" in key
+        is_media = key in ("data", "result") and len(text) > 256 and " " not in text
+        return not (is_sealed or is_media or words.isdisjoint(words_of(text)))
+
+    return _blanked(fields, is_copy)
+
+
+def without_transcripts(fields: Json) -> Json:
+    def is_copy(holder: Json, key: str, text: str) -> bool:
+        return key == "transcript" or (key == "delta" and "transcript" in str(holder.get("type")))
+
+    return _blanked(fields, is_copy)
+
+
+def differences(old: Json | None, new: Json | None) -> set[str]:
+    """Name the fields that both have, with different values."""
+    return {key for key, value in (new or {}).items() if (old or {}).get(key, value) != value}
+
+
+def _blanked(holder: Json, is_copy: Callable[[Json, str, str], bool]) -> Json:
+    def blanked(key: str, value: Any) -> Any:
+        if type(value) is list:
+            return [blanked(key, item) for item in value]
+        if type(value) is dict:
+            return _blanked(value, is_copy)
+        return "" if type(value) is str and is_copy(holder, key, value) else value
+
+    return {key: blanked(key, value) for key, value in holder.items()}
 
 
 def _is_encrypted(detail: Any) -> bool:

@@ -9,7 +9,7 @@ from tailrace.adapters.framing.base import Framer
 from tailrace.adapters.protocols.copies import without_copies
 from tailrace.adapters.protocols.decoder import Decoder
 from tailrace.adapters.protocols.fields import get_objects, merged
-from tailrace.adapters.protocols.vetting import changed_blocks, is_vetted
+from tailrace.adapters.protocols.vetting import is_vetted, vetted_fields
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.accumulator import Accumulator
 from tailrace.pipeline.errors import ProviderError
@@ -125,8 +125,7 @@ class Encoder(ABC):
 
     def vetted(self, fields: Json) -> Json:
         """Return what may be kept of a provider's fields, now that the reply is over."""
-        changed = changed_blocks(self.turn)
-        return without_copies(fields, Thinking not in changed) if changed else fields
+        return vetted_fields(self.turn, fields)
 
     def for_now(self, fields: Json) -> Json:
         """Return what may be sent of them while a user's stage could still change the reply."""

@@ -1,16 +1,20 @@
 """Finds out what a user's stages change in a reply, and drops its copies from their events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from msgspec.structs import replace
 
-from tailrace.adapters.protocols.copies import says_more, wire_without_copies, without_copies
+from tailrace.adapters.protocols import copies
+from tailrace.adapters.protocols.copies import wire_without_copies, without_copies
+from tailrace.adapters.protocols.fields import lookup
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.accumulator import Accumulator
 from tailrace.pipeline.arguments import parse_arguments
+from tailrace.pipeline.errors import MalformedStream
 from tailrace.pipeline.jsontext import dumps
-from tailrace.pipeline.messages import Block, Text, Thinking, ToolCall
+from tailrace.pipeline.messages import Block, Json, Message, Opaque, Text, Thinking, ToolCall, Wire
+from tailrace.pipeline.outcome import Outcome
 from tailrace.pipeline.stage import AnyStage, Processor, Stage, is_built_in, reads_replies
 from tailrace.pipeline.turn import Turn
 
@@ -25,7 +29,7 @@ def with_vetting(stages: list[AnyStage]) -> Iterator[AnyStage]:
         if is_ours or not any(map(reads_replies, run)):
             yield from run
         else:
-            before = _Before()
+            before = _Before(list(filter(reads_replies, run)))
             yield from (before, *run, _After(before))
 
 
@@ -34,12 +38,44 @@ def is_vetted(turn: Turn) -> bool:
     return _Input in turn.state
 
 
-def changed_blocks(turn: Turn) -> set[type]:
-    """Return the types of block that a user's stage changed or dropped in a reply that is over."""
-    return {kind for given in turn.state.get(_Input, {}).values() for kind in given.changed}
+def is_changed(turn: Turn) -> bool:
+    """Say whether a reply that is over must not be passed on as it came."""
+    return any(given.changed or given.hides_transcript for given in _inputs(turn))
+
+
+def vetted_fields(turn: Turn, fields: Json) -> Json:
+    """Return what may be kept of a provider's fields, now that the reply is over."""
+    if changed := {kind for given in _inputs(turn) for kind in given.changed}:
+        return without_copies(fields, Thinking not in changed)
+    is_hidden = any(given.hides_transcript for given in _inputs(turn))
+    return copies.without_transcripts(fields) if is_hidden else fields
+
+
+def clearance(turn: Turn, fields: Json) -> bool | None:
+    """Say whether all of a user's stages clear these fields. None if one of them cannot tell."""
+    return _clearance((stage for before in turn.state[_Input] for stage in before.stages), fields)
+
+
+def note_change(turn: Turn) -> None:
+    """Count the reply as changed, since a stage objects to fields that are in no event."""
+    for given in _inputs(turn):
+        given.changed.add(ev.Metadata)
+
+
+def _inputs(turn: Turn) -> "Iterable[_Input]":
+    inputs: dict[_Before, _Input] = turn.state.get(_Input, {})
+    return inputs.values()
+
+
+def _clearance(stages: Iterable[AnyStage], fields: Json) -> bool | None:
+    answers = {stage.clears(fields) if isinstance(stage, Stage) else None for stage in stages}
+    return False if False in answers else None if None in answers else True
 
 
 class _Before(Stage):
+    def __init__(self, stages: list[AnyStage]) -> None:
+        self.stages = stages
+
     def processor(self, turn: Turn) -> Processor:
         given = turn.state.setdefault(_Input, {})[self] = _Input(turn)
         return given
@@ -51,6 +87,12 @@ class _After(Stage):
 
     def processor(self, turn: Turn) -> Processor:
         return _Output(turn, self.before)
+
+    def on_end(self, turn: Turn, outcome: Outcome) -> None:
+        if isinstance(error := outcome.error, MalformedStream) and is_changed(turn):
+            calls = [block for block in outcome.message.blocks if isinstance(block, ToolCall)]
+            raw = tuple(call.raw for call in calls if not call.complete)
+            error.raw_arguments = error.raw_arguments and raw
 
 
 class _Recorder(Processor):
@@ -74,7 +116,10 @@ class _Recorder(Processor):
 class _Input(_Recorder):
     def __init__(self, turn: Turn) -> None:
         super().__init__(turn)
+        #: The types of block that were changed or dropped, and `Metadata` if its fields were.
         self.changed: set[type] = set()
+        self.hides_transcript = False
+        self.wires: dict[_Content, list[Json]] = {}
         #: The place of each block that has ended, and of those that have not come out yet.
         self.places: dict[_Content, int] = {}
         self.missing: dict[_Content, int] = {}
@@ -90,6 +135,7 @@ class _Input(_Recorder):
                 # Thinking that had a field of its own is in no other block's wire.
                 if not isinstance(block, Thinking) or block.tags:
                     self.missing[content] = self.places[content]
+            self.wires.setdefault(content, []).append(_data(block.wire))
             if isinstance(block, ToolCall):
                 self.calls.update(content[1:])
         return event
@@ -100,12 +146,21 @@ class _Output(_Recorder):
         super().__init__(turn)
         self._before = before
         self._held: list[ev.Metadata] = []
-        self._held_ends: list[ev.TextEnd | ev.ThinkingEnd] = []
+        #: The ends of blocks that may quote other blocks, and whatever must stay behind them.
+        self._waiting: list[ev.Event] = []
+        self._holds_all = False
 
     @property
     def _given(self) -> _Input:
         """An async stage starts before its input does, and may never read it."""
         return self.turn.state.get(_Input, {}).get(self._before) or _Input(self.turn)
+
+    def push_deltas(self, deltas: list[ev.BlockDelta]) -> list[ev.BlockDelta]:
+        self._events += deltas
+        if not self._holds_all:
+            return deltas
+        self._waiting += deltas
+        return []
 
     def push(self, event: ev.Event) -> ev.Event | None:
         if type(event) is ev.Metadata and (self._held or event.details or event.wire):
@@ -114,17 +169,35 @@ class _Output(_Recorder):
                 self._held.append(event)
                 return None
         self._events.append(event)
-        return self._ended(event) if isinstance(event, ev.BlockEnd) else event
+        if isinstance(event, ev.BlockEnd):
+            block = self.reply().block(event.index)
+            event = self._ended(event, block)
+            if self._has_sources(block):
+                # A runtime behind a transport or the gateway takes its blocks one after another.
+                self._holds_all = self.turn.takes_invalid_calls
+                return self._waiting.append(event)
+            if isinstance(block, Text | Thinking) and _says_more(event, block):
+                return self._waiting.append(event)
+        return self._waiting.append(event) if self._holds_all else event
 
-    def _ended(self, end: ev.BlockEnd) -> ev.BlockEnd | None:
-        given, block = self._given, self.reply().block(end.index)
+    def _has_sources(self, block: Block) -> bool:
+        """Say whether a block may quote text that the stages have yet to change."""
+        fields = _data(block.wire)
+        if isinstance(block, Opaque) and block.call_id:  # It is for the caller to run.
+            return False
+        is_source = isinstance(block, Opaque) or (type(block) is Text and copies.sources_in(fields))
+        return bool(is_source) and not _clearance(self._before.stages, fields)
+
+    def _ended(self, end: ev.BlockEnd, block: Block) -> ev.BlockEnd:
+        given = self._given
         given.missing.pop(content := _content(block), None)
         if (place := given.places.get(content)) is not None:
-            if isinstance(end, ev.TextEnd | ev.ThinkingEnd) and says_more(end.wire, content[1]):
-                self._held_ends.append(end)
-                return None
+            if all(copies.differences(old, _data(block.wire)) for old in given.wires[content]):
+                given.changed.add(ev.Metadata)
             # A text's citations may quote what was changed in an earlier block.
             if type(block) is not Text or next(iter(given.missing.values()), place) >= place:
+                return end
+            if _says_more(end, block):
                 return end
         if isinstance(end, ev.ToolCallEnd) and isinstance(block, ToolCall):
             end = _reconciled(end, block.raw, given.calls)
@@ -133,21 +206,81 @@ class _Output(_Recorder):
         return end
 
     def finish(self) -> Iterator[ev.Event]:
-        given = self._given
+        given, self._holds_all = self._given, False
         was, now = given.reply().message, self.reply().message
         lost = set(map(_content, was.blocks)) - set(map(_content, now.blocks))
-        given.changed = {content[0] for content in lost}
+        changed = {content[0] for content in lost}
         if was.finish is None and self.ending != "error":  # A stage has cut the reply short.
-            given.changed |= {Text, Thinking}
-        for end in self._held_ends:
-            yield replace(end, wire=wire_without_copies(end.wire)) if given.changed else end
+            changed |= {Text, Thinking}
+        given.changed |= changed
+        words = _lost_words(was, now) if changed and self._waiting else set()
+        for event in self._waiting:
+            yield _without_sources(event, words) if changed else event
+        if self._held:
+            yield from self._metadata(was, bool(changed))
+
+    def _metadata(self, was: Message, is_text_changed: bool) -> Iterator[ev.Metadata]:
+        given = self._given
         for event in self._held:
+            details, wire = event.details or {}, event.wire
+            edited = copies.differences(was.details, details)
+            edited |= copies.differences(_data(was.wire), _data(wire))
+            if edited:
+                given.changed.add(Thinking if "reasoning_details" in edited else ev.Metadata)
             if given.changed:
-                details = event.details or {}
-                added = {k: v for k, v in details.items() if k not in (was.details or ())}
-                wire = wire_without_copies(event.wire, Thinking not in given.changed)
+                own = set() if is_text_changed else edited
+                added = {
+                    k: v for k, v in details.items() if k in own or k not in (was.details or ())
+                }
+                wire = wire_without_copies(wire, Thinking not in given.changed)
                 event = replace(event, details=without_copies(details) | added or None, wire=wire)
+            elif self._is_unread(lookup(_data(wire), "audio") or details, was):
+                given.hides_transcript = True
+                self.turn.notify_once("not_translated", "left out a transcript that no stage read")
+                wire = wire and Wire(wire.protocol, copies.without_transcripts(wire.data))
+                event = replace(
+                    event, details=copies.without_transcripts(details) or None, wire=wire
+                )
             yield event
+
+    def _is_unread(self, holder: Json, was: Message) -> bool:
+        """Say whether a transcript is the reply's only text, and a stage cannot tell if it minds."""
+        if was.text or not (transcript := lookup(holder, "transcript")):
+            return False
+        return not _clearance(self._before.stages, {"transcript": transcript})
+
+
+def _data(wire: Wire | None) -> Json:
+    return wire.data if wire else {}
+
+
+def _says_more(end: ev.BlockEnd, block: Text | Thinking) -> bool:
+    return isinstance(end, ev.TextEnd | ev.ThinkingEnd) and copies.says_more(end.wire, block.text)
+
+
+def _lost_words(was: Message, now: Message) -> set[str]:
+    """Return the words that a stage took out. Thinking that it dropped whole was not about them."""
+    kinds = (Text, ToolCall, Thinking) if now.thinking else (Text, ToolCall)
+    lost: set[str] = set()
+    for kind in kinds:
+        old, new = ("".join(_said(b) for b in m.blocks if type(b) is kind) for m in (was, now))
+        lost |= copies.words_of(old) - copies.words_of(new)
+    return lost
+
+
+def _said(block: Block) -> str:
+    return str(block.arguments) if isinstance(block, ToolCall) else _content(block)[1]
+
+
+def _without_sources(event: ev.Event, words: set[str]) -> ev.Event:
+    if isinstance(event, ev.TextEnd | ev.ThinkingEnd):
+        is_prose = isinstance(event, ev.TextEnd) or "content" in _data(event.wire)
+        return replace(event, wire=wire_without_copies(event.wire)) if is_prose else event
+    if isinstance(event, ev.OpaqueEnd) and isinstance(block := event.block, Opaque):
+        if not block.call_id:
+            wire = Wire(block.wire.protocol, copies.without_words(block.wire.data, words))
+            return replace(event, block=replace(block, wire=wire))
+    return event
 
 
 def _content(block: Block) -> _Content:

@@ -5,10 +5,11 @@ from itertools import groupby
 
 from tailrace.adapters.protocols.encoder import Encoder
 from tailrace.adapters.protocols.fields import ShapeError
+from tailrace.adapters.relay.lookahead import Lookahead
 from tailrace.adapters.relay.pending import PendingFrames
 from tailrace.adapters.relay.steps import FrameStep
 from tailrace.pipeline.errors import Error, MalformedStream, ProviderError
-from tailrace.pipeline.events import Done, Event, Metadata, TextEnd, ToolCallDelta
+from tailrace.pipeline.events import Done, Event, Metadata, ToolCallDelta
 from tailrace.pipeline.messages import Json
 
 
@@ -42,8 +43,7 @@ class Relay:
         self._pending: PendingFrames | None = PendingFrames()
         #: Nothing is pending, so a frame whose delta came through the stages can go at once.
         self._is_idle = False
-        #: A pending frame may quote text that is still to come, and so waits for the text's end.
-        self._is_ahead = False
+        self._lookahead = Lookahead(encoder) if encoder.is_vetted else None
         #: What the encoder would need to know of the forwarded part of the stream.
         self._landmarks: list[bytes] = []
         self._forwarded: list[Event] = []
@@ -116,14 +116,14 @@ class Relay:
     def _hold(
         self, frames: list[bytes], decoded: list[Event], emitted: list[Event], kind: str
     ) -> None:
+        if (ahead := self._lookahead) and kind != "delta":
+            ahead.read(frames, decoded)
+            kind = "faulty" if ahead.is_refused else kind
         if (pending := self._pending) is None:
             self._unencoded_frames += frames
         else:
             is_held = kind == "undecided" or (kind == "delta" and not emitted)
-            if kind != "delta" and self._encoder.is_vetted and (copy := self._encoder.early_copy):
-                self._is_ahead |= any(map(copy.search, frames))
-                self._is_ahead &= not any(type(event) in (TextEnd, Done) for event in decoded)
-            if self._is_ahead:
+            if ahead and ahead.waits:
                 pending.hold(frames, decoded, undecided=True)
             elif kind == "delta" and not is_held and len(frames) == len(decoded):
                 for frame, delta in zip(frames, decoded, strict=True):

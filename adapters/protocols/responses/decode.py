@@ -72,6 +72,7 @@ class ResponsesDecoder(Decoder):
         self._items: dict[int, OpenBlock] = {}
         self._seen: set[int | str] = set()
         self._position = -1
+        self._transcript: list[str] = []
         self._is_blocked = False
 
     def read_delta(self, data: bytes) -> ev.BlockDelta | None:
@@ -128,6 +129,8 @@ class ResponsesDecoder(Decoder):
         item_type = _ITEM_TYPES.get(subject)
         if item_type is None:
             self.working |= "output_index" in event
+            if kind == "response.audio.transcript.delta":
+                self._transcript.append(self.blocks.keep(get_text(event, "delta")))
             return
         position = self._position_of(event)
         block = self._items.get(position)
@@ -202,6 +205,7 @@ class ResponsesDecoder(Decoder):
         self.identify(response.get("id"), response.get("model"))
         self.info.note_usage(response.get("usage"))
         self.note_details({key: response.get(key) for key in _DETAILS}, ())
+        self.note_details({"transcript": "".join(self._transcript)}, ())
         status = get_text(response, "status") or "completed"
         if status == "failed" or response.get("error"):
             raise ReportedFailure(response.get("error") or {"message": "generation failed"})
