@@ -169,16 +169,18 @@ class _Output(_Recorder):
                 self._held.append(event)
                 return None
         self._events.append(event)
+        waits = self._holds_all
         if isinstance(event, ev.BlockEnd):
             block = self.reply().block(event.index)
             event = self._ended(event, block)
+            waits |= isinstance(block, Text | Thinking) and _says_more(event, block)
             if self._has_sources(block):
                 # A runtime behind a transport or the gateway takes its blocks one after another.
-                self._holds_all = self.turn.takes_invalid_calls
-                return self._waiting.append(event)
-            if isinstance(block, Text | Thinking) and _says_more(event, block):
-                return self._waiting.append(event)
-        return self._waiting.append(event) if self._holds_all else event
+                waits, self._holds_all = True, self.turn.takes_invalid_calls
+        if not waits:
+            return event
+        self._waiting.append(event)
+        return None
 
     def _has_sources(self, block: Block) -> bool:
         """Say whether a block may quote text that the stages have yet to change."""
@@ -244,7 +246,7 @@ class _Output(_Recorder):
             yield event
 
     def _is_unread(self, holder: Json, was: Message) -> bool:
-        """Say whether a transcript is the reply's only text, and a stage cannot tell if it minds."""
+        """Say whether a transcript is all that a reply says, and no stage has cleared it."""
         if was.text or not (transcript := lookup(holder, "transcript")):
             return False
         return not _clearance(self._before.stages, {"transcript": transcript})

@@ -7,7 +7,7 @@ from tailrace.pipeline.events import Done, Event, OpaqueEnd, OpaqueStart, TextEn
 
 
 class Lookahead:
-    """Says how long frames must wait: for the end of a text, of a server's block or of the reply."""
+    """Says how long frames must wait: for the end of a text, a server's block or the reply."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder

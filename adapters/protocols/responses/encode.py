@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from tailrace.adapters.framing.base import Framer
+from tailrace.adapters.protocols.copies import differences
 from tailrace.adapters.protocols.encoder import Encoder
 from tailrace.adapters.protocols.fields import (
     count,
@@ -20,7 +21,6 @@ from tailrace.adapters.protocols.fields import (
     without,
 )
 from tailrace.adapters.protocols.responses.decode import TERMINAL, ResponsesDecoder
-from tailrace.adapters.protocols.responses.items import item_text
 from tailrace.adapters.protocols.responses.messages import write_item
 from tailrace.adapters.protocols.responses.request import CODEC
 from tailrace.pipeline import events as ev
@@ -64,7 +64,7 @@ class _OutputItem:
 class ResponsesEncoder(Encoder):
     decoder = ResponsesDecoder
     landmarks = (b"response.created", b"output_item.added", b"_part.added")
-    early_copy = re.compile(rb'(?s)\A(?=.*\.added").*"text":\s*"[^"]|transcript\.delta"')
+    early_copy = re.compile(rb'(?s)\A(?=.*\.added").*"text":\s*"[^"]')
     names_events = True
     finish_words: ClassVar[dict[Finish, str]] = {
         "stop": "completed",
@@ -82,6 +82,7 @@ class ResponsesEncoder(Encoder):
         #: From the provider's frames, waiting for the events that they belong with.
         self._heads: defaultdict[Any, deque[tuple[int, Json]]] = defaultdict(deque)
         self._side_frames: defaultdict[int | None, list[Json]] = defaultdict(list)
+        self._finished: dict[int | None, Json] = {}
         self._logprobs: list[Json] = []
         self._response: Json | None = None
         self._final: Json | None = None
@@ -136,8 +137,10 @@ class ResponsesEncoder(Encoder):
             self._response = self.for_now(self._shell()) | {"status": "in_progress", "output": []}
             yield {"type": "response.created", "response": self._response}
         for event in events:
-            if isinstance(event, ev.OpaqueStart) and not self._heads[event.kind, None]:
-                self._unstarted[event.index] = event  # Its end will show whether it can be written.
+            if isinstance(event, ev.OpaqueStart) and (
+                self.is_vetted or not self._heads[event.kind, None]
+            ):
+                self._unstarted[event.index] = event  # Its end will show what can be written.
             elif isinstance(event, ev.BlockStart):
                 yield from self._start(event)
             elif isinstance(event, ev.BlockDelta):
@@ -164,6 +167,8 @@ class ResponsesEncoder(Encoder):
             self._final = frame["response"]
         elif kind == "response.output_item.added":
             self._heads[_identity(frame["item"])].append((source or 0, frame["item"]))
+        elif kind == "response.output_item.done":
+            self._finished[source] = get_object(frame, "item")
         elif kind.removeprefix("response.").rpartition(".")[0] in _WRITTEN_FROM_EVENTS:
             if kind.endswith(".delta") and not self.is_vetted:  # The finished item has them too.
                 self._logprobs += get_objects(frame, "logprobs")
@@ -186,13 +191,15 @@ class ResponsesEncoder(Encoder):
         """
         if item is None or item.source is None:
             return
-        kind = item.head.get("type")
-        if self.is_vetted and not is_intact and kind in ("message", "reasoning", "function_call"):
-            return
-        if item.part or kind != "message":
+        if (is_intact or not self.is_vetted) and (item.part or item.head.get("type") != "message"):
             for frame in self._side_frames.pop(item.source, ()):
                 place = {"content_index": item.part[1]} if item.part else {}
                 yield {**frame, **place, "output_index": item.position}
+
+    def _is_intact(self, item: _OutputItem, own: Json) -> bool:
+        """Say whether the stages left a block's fields as the provider finished them."""
+        finished = self._finished.get(item.source)
+        return bool(own and finished and not differences(finished, own))
 
     def _new_head(self, index: int, block: Block | None = None) -> Json:
         block = block or self.reply.block(index)
@@ -212,7 +219,12 @@ class ResponsesEncoder(Encoder):
             given.popleft()
         if given and not getattr(start, "tags", None):  # Lifted thinking had no item.
             item.source, theirs = given.popleft()
-            theirs = theirs if isinstance(start, ev.OpaqueStart) else self.for_now(theirs)
+            if not isinstance(start, ev.OpaqueStart):
+                theirs = self.for_now(theirs)
+            elif self.is_vetted:
+                own = CODEC.own(self.reply.block(start.index).wire)
+                if not self._is_intact(item, own):
+                    theirs = self.for_now(theirs) | {k: own[k] for k in theirs if k in own}
             item.head = head | without(theirs, "content", "summary") | call
             self._by_source[item.source], self._last_source = item, item.source
         added = {"status": "in_progress", **item.head}
@@ -241,7 +253,8 @@ class ResponsesEncoder(Encoder):
 
     def _end(self, index: int) -> Iterator[Json]:
         item, block = self._items[index], self.reply.block(index)
-        if self.is_vetted and item.part and item_text(CODEC.own(block.wire)):  # Not blanked.
+        has_side = self.is_vetted and not isinstance(block, ToolCall)
+        if has_side and self._is_intact(item, CODEC.own(block.wire)):
             yield from self._side_frames_of(item, is_intact=True)
         if isinstance(block, ToolCall):
             yield self._about(

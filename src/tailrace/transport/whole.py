@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from tailrace.adapters.protocols.vetting import is_changed
 from tailrace.adapters.reader import Reader
 from tailrace.adapters.upstream import HttpReply, Refusal
 from tailrace.pipeline.accumulator import Accumulator
@@ -96,6 +97,8 @@ def _as_decoded(reader: Reader) -> Message:
 
 def _is_unchanged(reader: Reader, message: Message, as_it_came: bool) -> bool:
     if reader.whole is None or (reader.decoder.blocks.mended and not as_it_came):
+        return False
+    if is_changed(reader.decoder.turn):
         return False
     was = _as_decoded(reader)
     return (was.blocks, was.finish, was.usage) == (message.blocks, message.finish, message.usage)

@@ -11,7 +11,12 @@ from tailrace.pipeline.stage import Processor
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.reply.redaction.masker import Masker, signs_its_text
 from tailrace.stages.reply.redaction.requests import edited, masked_block
-from tailrace.stages.reply.redaction.scanners import JsonTextScanner, Scanner, Search, TextScanner
+from tailrace.stages.reply.redaction.scanners import (
+    JsonTextScanner,
+    MatchScanner,
+    Search,
+    TextScanner,
+)
 
 _CONTINUES = {ev.TextEnd: ev.TextStart, ev.ThinkingEnd: ev.ThinkingStart}
 
@@ -27,7 +32,7 @@ class Redactor(Processor):
         self._search = search
         self._masker = masker
         self._queue: deque[ev.Event] = deque()
-        self._scanners: dict[int, Scanner] = {}
+        self._scanners: dict[int, MatchScanner] = {}
         self._changed: set[int] = set()
         #: The block that has just ended. Providers cut one text into several, even inside a word.
         self._ended: ev.BlockEnd | None = None

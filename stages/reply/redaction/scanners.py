@@ -45,7 +45,7 @@ class Search(NamedTuple):
         return cls(tuple(patterns), mask, max_length, max(p.behind for p in patterns))
 
 
-class Scanner:
+class MatchScanner:
     """Is fed a text, and says how far its `edits` are `settled`."""
 
     def __init__(self, search: Search) -> None:
@@ -78,7 +78,7 @@ class Scanner:
         return self.take(text)
 
 
-class TextScanner(Scanner):
+class TextScanner(MatchScanner):
     """Finds each pattern's matches as `re.finditer` would. Those that overlap get one mask."""
 
     def __init__(self, search: Search) -> None:
@@ -136,7 +136,7 @@ class TextScanner(Scanner):
                 return size
 
 
-class JsonTextScanner(Scanner):
+class JsonTextScanner(MatchScanner):
     """Scans each string of JSON text by itself, as it reads once unescaped, and each number.
 
     The result is still JSON. From where the text stops being JSON, it is scanned as it stands.
