@@ -10,7 +10,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import gateway, refusals, report, scaling, stages, streaming, turns
+from benchmarks import gateway, production, refusals, report, scaling, stages, streaming, turns
 from benchmarks.measure import Run
 from benchmarks.server import ROOT, running_server
 
@@ -29,6 +29,7 @@ SUITES = {
         turns.agent_turns,
         turns.processes,
         refusals.refusals,
+        production.production,
         scaling.scaling,
         gateway.gateway,
         gateway.gateway_capacity,
