@@ -506,6 +506,17 @@ _CACHES = [
     ),
 ]
 
+# A translated request was written for another model. Other limits are learned from a refusal.
+_OUTPUT_LIMITS = [
+    _claude(r"(2|instant|3(?![-.]7))", max_output_tokens=4096),
+    _claude(r"3[-.]5", max_output_tokens=8192),
+    _gemini(r"(2\.5|3)", max_output_tokens=65_536),
+    _gemini(r"(1|2\.0)", max_output_tokens=8192),
+    _gpt(r"o\d(-|$)", max_output_tokens=100_000),
+    _gpt(r"gpt-4\.1", max_output_tokens=32_768),
+    _gpt(r"(gpt-4o|gpt-5(\.\d)?-chat)", max_output_tokens=16_384),
+]
+
 CATALOGUE: list[Rule] = [
     *_PROTOCOLS,
     CONVERSE,
@@ -515,6 +526,7 @@ CATALOGUE: list[Rule] = [
     *_OPENAI_RULES,
     *_OPEN_MODELS,
     *_CACHES,
+    *_OUTPUT_LIMITS,
     *_HOSTS,
     *FAMILY_RULES,
     *REPLY_RULES,

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from tailrace.adapters.protocols.edits.tools import alias_for
 from tailrace.adapters.protocols.fields import get_object, get_text
-from tailrace.pipeline.errors import MalformedStream
 from tailrace.pipeline.messages import Json, ToolCall
 from tailrace.pipeline.request import Tool
 
@@ -86,8 +85,9 @@ def freeform_call(call_id: str, name: str, text: str) -> ToolCall:
 
 
 def freeform_input(call: ToolCall) -> str:
-    """Return the text in a call to `freeform_tool`. One string under another name is that too."""
+    """Return the text in a call to `freeform_tool`. One string under another name is that too.
+
+    Other arguments go as the model wrote them, so that the client's tool can tell it what is wrong.
+    """
     values = [call.arguments[_INPUT]] if _INPUT in call.arguments else [*call.arguments.values()]
-    if not call.complete or len(values) > 1 or not all(type(value) is str for value in values):
-        raise MalformedStream("the model called a freeform tool without its text", (call.raw,))
-    return "".join(values)
+    return values[0] if len(values) == 1 and type(values[0]) is str else call.raw
