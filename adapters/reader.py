@@ -12,6 +12,7 @@ from tailrace.adapters.protocols.fields import ShapeError, as_object
 from tailrace.adapters.protocols.record import Protocol
 from tailrace.adapters.providers.errors import provider_error
 from tailrace.adapters.relay.steps import FrameStep
+from tailrace.pipeline.attempt import masked
 from tailrace.pipeline.errors import Error, LimitExceeded, MalformedStream, TruncatedStream
 from tailrace.pipeline.events import BlockDelta, Event, has_content
 from tailrace.pipeline.jsontext import JsonScanner, loads
@@ -35,6 +36,7 @@ class Reader:
         secrets: Collection[str] = (),
     ) -> None:
         self.framer = protocol.framer(turn.settings.limits.event_bytes)
+        turn.attempt.framer = protocol.framer.__name__
         self.decoder = protocol.decoder(turn)
         #: The parsed body, if it came as one piece of JSON.
         self.whole: Any = None
@@ -44,6 +46,8 @@ class Reader:
         self.chain = chain
         self.watch = watch
         self._secrets = secrets
+        #: What a `MalformedStream` would be about.
+        self._suspect: bytes | bytearray = b""
 
     def feed(self, chunk: bytes) -> list[Event]:
         """Return the events that these bytes complete. Empty bytes are the end of input."""
@@ -74,6 +78,7 @@ class Reader:
         """End the input. `cause` is the reply's error, unless it had been completed before that."""
         self._blocks.events = []
         if isinstance(cause, LimitExceeded | MalformedStream):
+            self._suspect = self.framer.rest
             return self._last_step(self._fail(cause))
         try:
             self._read_rest()
@@ -172,6 +177,7 @@ class Reader:
         return self.chain.feed_deltas(deltas)
 
     def _read_frame(self, frame: bytes) -> None:
+        self._suspect = frame
         name, data = self.framer.parse(frame)
         if data == b"[DONE]":
             return self.decoder.read_done_mark()
@@ -193,6 +199,7 @@ class Reader:
         """Read what follows the last frame. Bare JSON there is a whole reply or an error."""
         self.framer.check_end()
         rest = bytes(self.framer.rest).strip()
+        self._suspect = rest or self._suspect
         if rest.startswith((b"{", b"[")):
             try:
                 body = loads(rest, self._blocks.limits.json_depth)
@@ -215,6 +222,8 @@ class Reader:
         else:
             error = MalformedStream(f"an event is not valid {self.decoder.protocol}: {cause}")
             error.__cause__ = cause
+        if isinstance(error, MalformedStream):
+            error.frame = masked(error.frame or bytes(self._suspect), self._secrets) or None
         with suppress(LimitExceeded):  # The first failure is the one to report.
             self.decoder.abort()
         return self._push(self._blocks.events, error)

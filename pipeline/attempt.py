@@ -20,6 +20,8 @@ class Attempt:
     headers: Mapping[str, str] = {}
     request_id: str | None = None
     rate_limits: dict[str, str] | None = None
+    #: The name of the class that cuts the response's body into frames.
+    framer = ""
     #: What the provider has counted so far.
     usage = Usage()
     #: Why it failed, or why its reply was not used.

@@ -35,7 +35,8 @@ class DefaultSender(Sender):
         await self._close_stale()
         # A signature may cover an offer of encodings that only httpx can read.
         is_signed = "accept-encoding" in outgoing.headers.get("authorization", "")
-        sender = None if is_signed else self._aiohttp_sender(outgoing.url)
+        needs_httpx = is_signed or _is_instrumented(outgoing.original)
+        sender = None if needs_httpx else self._aiohttp_sender(outgoing.url)
         sender = sender or self._httpx_sender(outgoing.original)
         return await sender.send(outgoing, watch)
 
@@ -100,6 +101,13 @@ class DefaultSender(Sender):
         for key in [key for key in list(self._senders) if key[0] is loop]:
             await self._senders.pop(key).aclose()
         await self._close_stale()
+
+
+def _is_instrumented(request: Any) -> bool:
+    """Say whether a tracer has wrapped the transport that would have sent a client's request."""
+    if request is None:
+        return False
+    return hasattr(library_of(request).AsyncHTTPTransport.handle_async_request, "__wrapped__")
 
 
 class _AsyncioHttpxSender(HttpxSender):

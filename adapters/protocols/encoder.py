@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from tailrace.adapters.framing.base import Framer
+from tailrace.adapters.protocols.billing import with_billing
 from tailrace.adapters.protocols.copies import without_copies
 from tailrace.adapters.protocols.decoder import Decoder
 from tailrace.adapters.protocols.fields import get_objects, merged
@@ -142,7 +143,7 @@ class Encoder(ABC):
         usage, own = self.reply.usage, given if isinstance(given, dict) else {}
         if usage == Usage() or (own and self.decoder.read_usage(own) == usage):
             return own
-        return merged(own, self.write_usage(usage))
+        return merged(with_billing(own, usage), self.write_usage(usage))
 
     def can_carry(self, block: Block) -> bool:
         """Say whether this protocol's replies have a form for a block, and report it if not."""

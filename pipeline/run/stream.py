@@ -57,6 +57,10 @@ class _BaseStream:
         return self._engine.transcript.message
 
     @property
+    def turn_id(self) -> str:
+        return self._engine.turn.id
+
+    @property
     def notices(self) -> list[Notice]:
         return list(self._engine.turn.notices)
 
@@ -70,6 +74,7 @@ class _BaseStream:
     def _truncated(self) -> TruncatedStream:
         error = TruncatedStream("the stream was closed, or a read of it cancelled, before its end")
         self._engine.transcript.fail()
+        self._engine.turn.note_failure(error)
         self._progress.abandoned, self._progress.error, error.partial = False, error, self.message
         return error
 

@@ -94,6 +94,8 @@ _LAZY = {
     "Redact": "tailrace.stages.reply.redaction",
     "MemoryStore": "tailrace.stages.request.reasoning_store",
     "ReasoningStore": "tailrace.stages.request.reasoning_store",
+    "Record": "tailrace.stages.observe.record",
+    "Telemetry": "tailrace.stages.observe.telemetry",
     "Verdict": "tailrace.stages.answers.verdicts",
 }
 
@@ -102,6 +104,8 @@ if TYPE_CHECKING:
     from tailrace.adapters.providers.google.credentials import GoogleCredentials
     from tailrace.fallback import Fallback
     from tailrace.stages.answers.verdicts import Verdict
+    from tailrace.stages.observe.record import Record
+    from tailrace.stages.observe.telemetry import Telemetry
     from tailrace.stages.reply.loop_guard import LoopDetected, LoopGuard
     from tailrace.stages.reply.redaction import Redact
     from tailrace.stages.request.reasoning_store import MemoryStore, ReasoningStore
@@ -165,6 +169,7 @@ __all__ = [
     "Profile",
     "ProviderError",
     "ReasoningStore",
+    "Record",
     "Redact",
     "Reindexer",
     "Rejoiner",
@@ -180,6 +185,7 @@ __all__ = [
     "StreamTimeout",
     "SyncModel",
     "SyncStream",
+    "Telemetry",
     "Text",
     "TextDelta",
     "TextEnd",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Unpack, get_args
 from tailrace.adapters.http.base import Sender
 from tailrace.adapters.http.default import DefaultSender
 from tailrace.adapters.http.over_httpx import HttpxSender
-from tailrace.adapters.providers.endpoints import Endpoint, split_name
+from tailrace.adapters.providers.endpoints import Endpoint, checked_headers, secrets_in, split_name
 from tailrace.adapters.upstream import Upstream
 from tailrace.assembly import Assembly, Options
 from tailrace.credentials import Credentials, source_of
@@ -84,6 +84,10 @@ class BaseModel:
         turn = self._assembly.turn(request, self.target, self._host)
         turn.credentials, turn.account = self._credentials, self._endpoint.account
         turn.cache = read_cache_mode(parameters.get("cache")) or turn.cache
+        if headers := parameters.get("headers"):
+            turn.headers = checked_headers(headers)
+            if keys := sorted(secrets_in(turn.headers)):
+                turn.account = lambda: (self._endpoint.account(), keys)
         return turn
 
     def _engine(self, turn: Turn, driver: Driver | None = None) -> Engine:

@@ -30,6 +30,7 @@ class Parameters(TypedDict, total=False):
     top_p: float | None
     stop: str | Iterable[str] | None
     extra: Json | None
+    headers: Mapping[str, str] | None
     cache: CacheMode | None
 
 

@@ -53,6 +53,8 @@ def decode(
     source = ParsedBody(record.codec, body).request if request else Request()
 
     async def open_reply(turn: Turn, chain: Chain) -> Reply:
+        if turn.attempt.on_bytes is not None:
+            turn.attempt.status, turn.attempt.content = 200, dumps(body)
         return HttpReply(_Chunks(chunks), Reader(record, turn, chain, Watch(turn)))
 
     turn = assembly.turn(source, target, Host())

@@ -299,7 +299,10 @@ class ConverseDecoder(Decoder):
         cached = count(usage, "cacheReadInputTokens")
         written = count(usage, "cacheWriteInputTokens")
         given = total(count(usage, "inputTokens"), cached, written)
-        return Usage(given, count(usage, "outputTokens"), cached, written)
+        details = listed if type(listed := usage.get("cacheDetails")) is list else ()
+        writes = {str(d.get("ttl")): n for d in details if (n := count(d, "inputTokens"))}
+        output = count(usage, "outputTokens")
+        return Usage(given, output, cached, written, cache_writes=writes or None)
 
 
 def _joined_bytes(fragments: list[str]) -> str:

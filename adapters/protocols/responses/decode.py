@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from msgspec import Struct
 from msgspec.json import Decoder as JsonDecoder
 
+from tailrace.adapters.protocols.billing import read_billing
 from tailrace.adapters.protocols.blocks import OpenBlock
 from tailrace.adapters.protocols.content_filter import CORRECTED, blocking_annotations
 from tailrace.adapters.protocols.decoder import Decoder, ReportedFailure
@@ -203,7 +204,11 @@ class ResponsesDecoder(Decoder):
 
     def _conclude(self, response: Json) -> None:
         self.identify(response.get("id"), response.get("model"))
-        self.info.note_usage(response.get("usage"))
+        usage = response.get("usage")
+        searches = count(response, "tool_usage", "web_search", "num_requests")
+        if searches and isinstance(usage, dict):
+            usage = {"server_tool_use": {"web_search_requests": searches}, **usage}
+        self.info.note_usage(usage)
         self.note_details({key: response.get(key) for key in _DETAILS}, ())
         self.note_details({"transcript": "".join(self._transcript)}, ())
         status = get_text(response, "status") or "completed"
@@ -230,4 +235,5 @@ class ResponsesDecoder(Decoder):
             count(usage, "input_tokens_details", "cached_tokens"),
             count(usage, "input_tokens_details", "cache_write_tokens"),
             count(usage, "output_tokens_details", "reasoning_tokens"),
+            **read_billing(usage),
         )

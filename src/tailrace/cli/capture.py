@@ -2,11 +2,16 @@
 
 import re
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from tailrace.adapters.protocols.registry import DEFAULT, wire_forms
+from tailrace.cli.files import read_json_object
 from tailrace.pipeline.arguments import parse_arguments
 from tailrace.pipeline.errors import InvalidRequest
+from tailrace.pipeline.recording import TURN, RecordedTurn
 
 _HEAD = re.compile(
     rb"HTTP/[\d.]+ (\d{3})[^\n]*((?:\n+(?!data:|event:|id:|retry:)[\w-]+:[^\n]*)*)\s*"
@@ -28,6 +33,27 @@ class Capture(NamedTuple):
         if re.search(rb'"error"|\[DONE\]', self.body):
             return DEFAULT
         raise InvalidRequest("not a reply in any known protocol" if self.body else "it is empty")
+
+
+def recorded_turn(name: str) -> RecordedTurn | None:
+    """Read what `Record` wrote beside a reply, if it made this one."""
+    if not (beside := Path(name).with_suffix(TURN)).is_file():
+        return None
+    try:
+        recorded = msgspec.convert(read_json_object(str(beside)), RecordedTurn)
+    except msgspec.ValidationError as error:
+        raise InvalidRequest(f"{beside}: {error}") from None
+    forms = {(f.name, f.framer.__name__): name for name, f in reversed(wire_forms().items())}
+    form = forms.get((recorded.protocol, recorded.framer), recorded.protocol)
+    return msgspec.structs.replace(recorded, protocol=form)
+
+
+def read_recording(content: bytes, recorded: RecordedTurn) -> Capture:
+    """Take a recording's body as it stands, since a stray byte may be what failed its turn."""
+    if (recorded.status or 200) < 300:
+        return Capture(200, {}, content)
+    head, *body = re.split(rb"\r?\n\r?\n", content, maxsplit=1)
+    return read_capture(head)._replace(body=b"".join(body))
 
 
 def read_capture(content: bytes) -> Capture:

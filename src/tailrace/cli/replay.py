@@ -13,26 +13,32 @@ from msgspec.structs import asdict
 from tailrace.adapters.protocols.registry import RECORDS
 from tailrace.adapters.providers.errors import http_error
 from tailrace.adapters.providers.rules import read_rules
+from tailrace.assembly import Options
 from tailrace.cli import terminal
-from tailrace.cli.capture import read_capture
+from tailrace.cli.capture import read_capture, read_recording, recorded_turn
 from tailrace.cli.files import read_bytes, read_json_object
 from tailrace.cli.options import profile_option
 from tailrace.pipeline.errors import (
     Error,
     InvalidRequest,
+    LimitExceeded,
     MalformedStream,
     ProviderError,
+    StreamTimeout,
     TruncatedStream,
 )
 from tailrace.pipeline.events import Event
 from tailrace.pipeline.messages import Json, Message, Text, Thinking, ToolCall, type_name
 from tailrace.pipeline.notices import Notice
+from tailrace.pipeline.recording import REQUEST
 from tailrace.standalone import decode
 
 _ERROR_KINDS = {
     ProviderError: "provider",
     TruncatedStream: "truncated",
     MalformedStream: "malformed",
+    LimitExceeded: "limit",
+    StreamTimeout: "limit",
 }
 
 
@@ -96,19 +102,26 @@ def replay(
 async def _replay(
     name: str, protocol: str | None, request: Json | None, rules: Any, keep_events: bool
 ) -> _Result:
-    capture = read_capture(read_bytes(name))
+    content, recorded = read_bytes(name), recorded_turn(name)
+    capture = read_recording(content, recorded) if recorded else read_capture(content)
+    outside = recorded.outside_error() if recorded else None
     if capture.status >= 300:
-        raise http_error(capture.status, capture.headers, capture.body)
-    protocol = protocol or capture.protocol()
-    if request is None and (beside := Path(name).with_suffix(".request.json")).is_file():
+        raise outside or http_error(capture.status, capture.headers, capture.body)
+    protocol = protocol or (recorded.protocol if recorded else capture.protocol())
+    if request is None and (beside := Path(name).with_suffix(REQUEST)).is_file():
         request = read_json_object(str(beside))
+    options = Options(profile=rules)
+    if recorded:
+        request = {"model": recorded.model, **(request or {})}
+        profile = [recorded.profile, *rules]
+        options = Options(profile=profile, limits=recorded.limits, disable=recorded.disabled)
 
     async def chunks() -> AsyncIterator[bytes]:
         yield capture.body
 
     events: list[Event] = []
     error = None
-    async with decode(chunks(), protocol=protocol, request=request, profile=rules) as stream:
+    async with decode(chunks(), protocol=protocol, request=request, **options) as stream:
         try:
             if keep_events:
                 async for event in stream:
@@ -117,12 +130,14 @@ async def _replay(
                 await stream.collect()
         except Error as raised:
             error = raised
-    return _Result(name, protocol, tuple(events), stream.message, tuple(stream.notices), error)
+    return _Result(
+        name, protocol, tuple(events), stream.message, tuple(stream.notices), outside or error
+    )
 
 
 def _as_json(result: _Result, with_events: bool) -> Json:
     message, error = result.message, result.error
-    kind = "input" if isinstance(error, InvalidRequest | OSError) else "limit"
+    kind = "input" if isinstance(error, InvalidRequest | OSError) else "other"
     kind = next((name for base, name in _ERROR_KINDS.items() if isinstance(error, base)), kind)
     return {
         "file": result.name,

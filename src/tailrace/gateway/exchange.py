@@ -18,6 +18,7 @@ class GatewayExchange(Exchange):
         turn, user_agent = backend.new_turn(request), incoming.headers.get("user-agent", "")
         protocol = backend.endpoint.protocol
         super().__init__(backend.settings, protocol, turn, incoming.streams, user_agent)
+        turn.caller_headers = incoming.headers
         self.backend = backend
         self.incoming = incoming
 

@@ -1,0 +1,1 @@
+"""Stages that watch a turn and change nothing."""
