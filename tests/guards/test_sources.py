@@ -1,0 +1,174 @@
+"""Sources, transcripts and servers' own blocks do not carry a secret past a stage."""
+
+import json
+
+import httpx2
+import pytest
+
+import tailrace
+from tailrace import Opaque, Wire
+from tailrace.testing import Answer
+from tests.helpers import chunk, decoded, path_of, request_body, sse
+from tests.transport.masking import MASKS, SECRET, assert_masked, leaks, through_transport
+
+SAID = f"It is {SECRET}."
+REDACT = tailrace.Redact(SECRET, mask="***")
+each_mask = pytest.mark.parametrize(
+    "stage", [*MASKS, REDACT], ids=["deltas", "late", "async", "re"]
+)
+
+
+class Observer(tailrace.Stage):
+    def processor(self, turn):
+        return tailrace.Processor(turn)
+
+
+class Harmless(Observer):
+    def clears(self, fields):
+        return True
+
+
+def events(*payloads):
+    return [b"event: %b\n%b" % (p["type"].encode(), sse(p)) for p in payloads]
+
+
+def anthropic_search(text, quoted):
+    def block(index, content, *deltas):
+        yield {"type": "content_block_start", "index": index, "content_block": content}
+        yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
+        yield {"type": "content_block_stop", "index": index}
+
+    query = ({"type": "input_json_delta", "partial_json": c} for c in json.dumps({"q": quoted}))
+    hit = {"type": "web_search_result", "title": quoted, "url": "u", "encrypted_content": "sealed"}
+    cite = {"type": "citations_delta", "citation": {"type": "char_location", "cited_text": quoted}}
+    return events(
+        {"type": "message_start", "message": {"id": "m1", "model": "m", "content": []}},
+        *block(0, {"type": "server_tool_use", "id": "s1", "name": "search", "input": {}}, *query),
+        *block(1, {"type": "web_search_tool_result", "tool_use_id": "s1", "content": [hit]}),
+        *block(2, {"type": "text", "text": ""}, cite, {"type": "text_delta", "text": "Found. "}),
+        *block(3, {"type": "text", "text": ""}, {"type": "text_delta", "text": text}),
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+        {"type": "message_stop"},
+    )
+
+
+def responses_code(text, quoted):
+    item = {"type": "code_interpreter_call", "id": "ci_1", "code": quoted}
+    frames = Answer(Opaque(item["type"], Wire("responses", item)), text).frames("responses")
+    delta = {"type": "response.code_interpreter_call_code.delta", "output_index": 0}
+    return [*frames[:2], *events(*({**delta, "delta": c} for c in quoted)), *frames[2:]]
+
+
+def chat_search(text, quoted):
+    first = chunk(content="Found. ") | {"search_results": [{"snippet": quoted}]}
+    last = chunk("stop", content=text) | {"search_results": [{"snippet": "another"}]}
+    return [sse(first), sse(chunk(content="Well. ")), sse(last), sse("[DONE]")]
+
+
+def gemini_search(text, quoted):
+    def said(*parts, **fields):
+        return sse({"candidates": [{"content": {"role": "model", "parts": parts}, **fields}]})
+
+    return [
+        said({"text": "Found. "}, groundingMetadata={"webSearchQueries": [quoted]}),
+        said({"executableCode": {"language": "PYTHON", "code": quoted}}),
+        said({"text": text}, finishReason="STOP"),
+    ]
+
+
+SEARCHES = {
+    "anthropic": anthropic_search,
+    "responses": responses_code,
+    "chat": chat_search,
+    "gemini": gemini_search,
+}
+each_search = pytest.mark.parametrize("protocol", SEARCHES)
+
+
+@each_search
+@each_mask
+def test_a_source_that_comes_before_the_change_does_not_get_out(protocol, stage):
+    frames = SEARCHES[protocol](SAID, SAID)
+    for reads in (frames, [b"".join(frames)]):
+        assert_masked(reads, protocol, stage)
+
+
+@each_search
+@pytest.mark.parametrize("stream", [True, False])
+def test_redact_finds_a_secret_that_only_a_source_holds(protocol, stream):
+    frames = SEARCHES[protocol]("Done.", SAID)
+    content = through_transport(frames, protocol, stream, [REDACT])
+    assert not leaks(content.decode() + repr(decoded(frames, protocol, stages=[REDACT]).message))
+    assert decoded(content, protocol).message.text == decoded(frames, protocol).message.text
+    whole = through_transport(frames, protocol, False, [])
+    assert not leaks(through_transport([whole], protocol, stream, [REDACT]).decode())
+
+
+@each_mask
+def test_a_servers_block_can_still_be_sent_back(stage):
+    message = decoded(anthropic_search(SAID, SAID), "anthropic", stages=[stage]).message
+    call, result = (block.wire.data for block in message.blocks[:2])
+    assert (call["id"], call["name"], result["tool_use_id"]) == ("s1", "search", "s1")
+    assert [(hit["url"], hit["encrypted_content"]) for hit in result["content"]] == [
+        ("u", "sealed")
+    ]
+
+
+@each_search
+@pytest.mark.parametrize("stage", [Observer(), REDACT])
+def test_sources_pass_as_they_came_if_nothing_changes(protocol, stage):
+    frames = SEARCHES[protocol]("Done.", "plain")
+    assert through_transport(frames, protocol, True, [stage]) == b"".join(frames)
+    assert decoded(frames, protocol, stages=[stage]).message == decoded(frames, protocol).message
+
+
+@each_search
+@pytest.mark.parametrize("stage", [Harmless(), REDACT])
+def test_sources_that_are_cleared_hold_nothing_up(protocol, stage):
+    frames = iter(SEARCHES[protocol]("Found it. ", "plain"))
+    inner = httpx2.MockTransport(lambda _: httpx2.Response(200, content=frames))
+    with httpx2.Client(transport=tailrace.Transport(inner, stages=[stage])) as http:
+        url = "http://127.0.0.1:9" + path_of(protocol)
+        with http.stream("POST", url, json=request_body(protocol)) as response:
+            next(piece for piece in response.iter_bytes() if b"Foun" in piece)
+            assert list(frames)
+
+
+def spoken(protocol, text):
+    if protocol == "chat":
+        deltas = (chunk(audio={"id": "a", "data": "QUJD", "transcript": c}) for c in text)
+        return [*map(sse, deltas), sse(chunk("stop"), "[DONE]")]
+    first, *rest = Answer().frames(protocol)
+    deltas = ({"type": "response.audio.transcript.delta", "delta": c} for c in text)
+    return [first, *events(*deltas), *rest]
+
+
+@each_mask
+@pytest.mark.parametrize("protocol", ["chat", "responses"])
+def test_a_transcript_with_no_text_beside_it_does_not_get_past_a_stage(protocol, stage):
+    frames = spoken(protocol, SAID)
+    assert not leaks(repr(decoded(frames, protocol, stages=[stage]).message))
+    whole = through_transport(frames, protocol, False, [])
+    for reads in (frames, [whole]):
+        for stream in (True, False):
+            assert not leaks(through_transport(reads, protocol, stream, [stage]).decode())
+
+
+@pytest.mark.parametrize("stage", [Harmless(), REDACT])
+@pytest.mark.parametrize("protocol", ["chat", "responses"])
+def test_a_transcript_that_is_cleared_passes(protocol, stage):
+    frames = spoken(protocol, "Hello.")
+    assert through_transport(frames, protocol, True, [stage]) == b"".join(frames)
+
+
+def test_audio_stays_unless_it_is_known_to_say_the_secret():
+    assert b"QUJD" in through_transport(spoken("chat", SAID), "chat", True, [Observer()])
+    assert b"QUJD" not in through_transport(spoken("chat", SAID), "chat", True, [REDACT])
+
+
+@pytest.mark.parametrize("stage", [MASKS[0], REDACT])
+def test_an_error_quotes_no_old_arguments(stage):
+    call = {"index": 0, "id": "c", "function": {"name": "f", "arguments": f'{{"a": "{SAID} and'}}
+    error = decoded(sse(chunk("tool_calls", tool_calls=[call]), "[DONE]"), stages=[stage]).error
+    assert error.raw_arguments == ('{"a": "It is ***. and',)
+    assert not leaks(repr(error.partial))
