@@ -52,11 +52,11 @@ def with_markers(
     profile = turn.profile
     if not profile.cache_places:
         return request, {}
-    is_translated = request.wire is not None and request.wire.protocol != codec.protocol
+    # Another protocol's markers are looked for only if the caller has said anything of caching.
     if not (
         any(map(_cache_of, request.messages))
         or any(map(_cache_of, request.tools))
-        or (is_translated and not profile.caches_unmarked)
+        or (turn.cache and not profile.caches_unmarked)
     ):
         return request, {}
     written, wanted = _survey(request, codec, profile)

@@ -9,7 +9,6 @@ from typing import Any
 from tailrace.adapters.providers.rules import Rule
 
 _LOW_TO_HIGH = ("low", "medium", "high")
-_NOT_TOOLS = ("system", "messages", "calls")
 _TEMPERATURE = {"path": "inferenceConfig.temperature", "maximum": 1}
 _NO_STOP = {"path": "inferenceConfig.stopSequences"}
 _NO_STATUS = {"path": "messages[].content[].toolResult.status"}
@@ -52,9 +51,11 @@ FAMILY_RULES = [
         forbids_calls=True,
         space_after_prefill=False,
         top_k_field="top_k",
-        cache_places=("tools", *_NOT_TOOLS),
+        cache_places=("tools", "system", "messages", "calls"),
     ),
     _family(r"claude-(v[12]|instant|3-(haiku|sonnet|opus|5-sonnet-20240620))", cache_places=()),
+    _family(r"claude-(3-|(opus|sonnet)-4-(1-)?20)", long_cache=False),
+    _family(r"amazon\.ergo", cache_places=("system",), long_cache=False),
     _family(r"claude-(v[12]|instant)", thinking_style="none", sampling="always", prefill=True),
     _family(_MAKERS, stored_reasoning="unsigned", user_turn="first"),
     _family(rf"qwen\.|{_MISTRAL_3}", user_turn="optional"),
@@ -69,7 +70,7 @@ FAMILY_RULES = [
         structured="tool",
         media_in_results=True,
         top_k_field="inferenceConfig.topK",
-        cache_places=_NOT_TOOLS,
+        cache_places=("system", "messages"),
         long_cache=False,
     ),
     _family(r"amazon\.nova-2", thinking_style="config_object"),

@@ -12,7 +12,7 @@ from tailrace.inputs import Messages, Parameters, read_messages
 from tailrace.model import Model
 from tailrace.pipeline.errors import Error, InvalidRequest
 from tailrace.pipeline.events import Event, has_content
-from tailrace.pipeline.messages import Message
+from tailrace.pipeline.messages import Message, Usage
 from tailrace.pipeline.notices import Notice
 from tailrace.pipeline.outcome import Stats
 from tailrace.pipeline.run.engine import Engine
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tailrace.stages.answers.verdicts import Verdict
 
 T = TypeVar("T")
+_NO_REPLY = Message("assistant")
 
 
 class Fallback(BaseModel):
@@ -234,6 +235,7 @@ class _Totals:
             duration=late + stats.duration,
             attempts=sum(turn.attempts for turn in turns),
             repairs=sum(notice.is_repair for notice in self.notices),
+            usage=sum((turn.stats(_NO_REPLY).usage for turn in turns[:-1]), Usage()) + stats.usage,
         )
 
 

@@ -19,6 +19,7 @@ LONG = {"type": "ephemeral", "ttl": "1h"}
 CLAUDES = {
     "anthropic": "anthropic:claude-sonnet-4-5",
     "chat": "openrouter:anthropic/claude-sonnet-4.5",
+    "bedrock": "bedrock:us.anthropic.claude-sonnet-4-5-20250929-v1:0",
 }
 each_claude = pytest.mark.parametrize("protocol", CLAUDES)
 
@@ -183,6 +184,26 @@ def test_openai_gets_the_callers_markers_as_breakpoints_and_no_others(send, prot
     assert part["prompt_cache_breakpoint"] == {"mode": "explicit"}
     assert json.dumps(body).count("prompt_cache_breakpoint") == 1
     assert "cache" not in json.dumps(send(protocol, history, "openai:gpt-4.1", cache="auto")[0])
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        ("anthropic.claude-opus-5", [("tools", "1h"), ("system", "1h"), *[("user", "5m")] * 2]),
+        (
+            "anthropic.claude-sonnet-4-20250514-v1:0",
+            [(r, "5m") for r in ("system", "user", "user")],
+        ),
+        ("amazon.nova-pro-v1:0", [("system", "5m"), ("user", "5m")]),
+        ("amazon.ergo-1.0", [("system", "5m")]),
+        ("meta.llama3-3-70b-instruct-v1:0", []),
+    ],
+)
+def test_bedrock_gets_the_cache_points_of_each_family(send, model, expected):
+    history = [Message.system("Be brief.").cached("1h"), "Hi", *step(0, 1)]
+    tools = [Tool("weather", cache=None if "sonnet" in model else "1h")]
+    body, _ = send("bedrock", history, f"bedrock:{model}", tools=tools, cache="auto")
+    assert marks(body) == expected
 
 
 def test_markers_survive_a_saved_history():

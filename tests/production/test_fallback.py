@@ -152,6 +152,7 @@ def test_nothing_of_a_failed_models_preamble_is_shown(door, serve):
     stream = door.read(Fallback(door.model(cut, "first", "anthropic"), second))
     assert stream.message.model == "second"
     assert check_grammar(events).usage == stream.message.usage
+    assert stream.stats.usage.input_tokens == stream.stats.attempts == 4
 
 
 def test_there_is_no_move_once_the_provider_may_have_acted(door, serve):
