@@ -98,6 +98,8 @@ class Turn:
         self.validates = False
         #: The caller is given invalid calls, and tells the model itself, so they are no error.
         self.takes_invalid_calls = False
+        #: The reply is written in a protocol again, so a block's end cannot be put off alone.
+        self.keeps_order = False
         #: Says whether the last attempt may have had an effect, which another would repeat.
         self.may_have_acted: Callable[[], bool] = _never
         #: Returns the URL's path and the keys that the request goes with. Lessons are kept by it.

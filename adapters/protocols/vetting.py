@@ -53,7 +53,8 @@ def vetted_fields(turn: Turn, fields: Json) -> Json:
 
 def clearance(turn: Turn, fields: Json) -> bool | None:
     """Say whether all of a user's stages clear these fields. None if one of them cannot tell."""
-    return _clearance((stage for before in turn.state[_Input] for stage in before.stages), fields)
+    stages = (stage for before in turn.state.get(_Input, ()) for stage in before.stages)
+    return _clearance(stages, fields)
 
 
 def note_change(turn: Turn) -> None:
@@ -92,7 +93,7 @@ class _After(Stage):
         if isinstance(error := outcome.error, MalformedStream) and is_changed(turn):
             calls = [block for block in outcome.message.blocks if isinstance(block, ToolCall)]
             raw = tuple(call.raw for call in calls if not call.complete)
-            error.raw_arguments = error.raw_arguments and raw
+            error.raw_arguments, error.frame = error.raw_arguments and raw, None
 
 
 class _Recorder(Processor):
@@ -175,8 +176,7 @@ class _Output(_Recorder):
             event = self._ended(event, block)
             waits |= isinstance(block, Text | Thinking) and _says_more(event, block)
             if self._has_sources(block):
-                # A runtime behind a transport or the gateway takes its blocks one after another.
-                waits, self._holds_all = True, self.turn.takes_invalid_calls
+                waits, self._holds_all = True, self.turn.keeps_order
         if not waits:
             return event
         self._waiting.append(event)

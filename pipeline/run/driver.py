@@ -59,6 +59,8 @@ class Driver:
                 self._resending.append(stage)
             elif name == "processor":
                 fused.append(stage.processor)
+            elif name == "on_end" and stage.acts_for_user:  # It may mask the error for the rest.
+                self.on_end.insert(0, stage.on_end)
             else:
                 getattr(self, name).append(getattr(stage, name))
 

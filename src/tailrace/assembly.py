@@ -119,6 +119,7 @@ class Assembly:
         if options.get("defaults", True):
             stages = _with_defaults(stages)
         stages = [stage for stage in stages if getattr(stage, "name", "") not in disabled]
+        stages.sort(key=lambda stage: not (isinstance(stage, Stage) and stage.reads_first))
         # Markers are placed last, since any stage may add or remove messages.
         self.stages = [*with_vetting(stages), Caching()]
         self.driver = Driver(self.stages)

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.errors import Error, InvalidRequest
-from tailrace.pipeline.jsontext import dumps
-from tailrace.pipeline.messages import Block, Text, ToolCall, ToolResult
+from tailrace.pipeline.messages import Block, Text, ToolResult
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import Processor, Stage
 from tailrace.pipeline.turn import Turn
@@ -23,7 +22,9 @@ _PROBE = 1024
 _LONGEST_UNIT = 8192
 #: Data, such as an array of zeros or a blank grid, may go on this many times as long as prose.
 _DATA_FACTOR = 4
-_DATA_MARK = re.compile(r'[\d|{}\[\]<>=_\\]|,\S|["\'],|":')
+_DATA_MARK = re.compile(
+    r'[\d|(){}\[\]<>=_]|[,.]\w|["\'],|":|\b(?i:null|none|true|false|nan)\b', re.A
+)
 _NUMBER = re.compile(r"\d{1,3}(?:,\d{3}){1,2}\b|\d{1,9}")
 _COUNT = re.compile(
     rf"\b(?:{_NUMBER.pattern})(?:(?: ?(?:[x×*]|by) ?\d{{1,9}}){{1,3}}|[ -]?(?:\w{{1,20}} ){{0,2}}"
@@ -110,6 +111,8 @@ class _Watcher(Processor):
 
     def _allowed(self, run: _Run) -> int:
         unit, room = run.backwards[: run.period][::-1], self._guard.characters
+        if unit.endswith("\\"):  # It may have been cut inside an escape.
+            unit = unit[-1] + unit[:-1]
         self._evidence = evidence = self._evidence or _Evidence.of(self.turn.source)
         room *= _DATA_FACTOR if _is_data(unit) else 1
         return room + max(evidence.times * run.period, evidence.length_of(unit))
@@ -126,7 +129,8 @@ class _Evidence(NamedTuple):
         prompts = [m.text for m in request.messages if m.role == "user" and m.text]
         counts = (_NUMBER.findall(found) for found in _COUNT.findall("".join(prompts[-1:])))
         count = max((prod(int(n.replace(",", "")) for n in ns) for ns in counts), default=0)
-        texts = (text for message in request.messages for text in _texts(message.blocks))
+        given = (m for m in request.messages if m.role != "assistant")  # It may have looped before.
+        texts = (text for message in given for text in _texts(message.blocks))
         return cls(count, _squeezed("".join(texts)))
 
     def length_of(self, unit: str) -> int:
@@ -141,8 +145,6 @@ def _texts(blocks: Iterable[Block]) -> Iterator[str]:
     for block in blocks:
         if isinstance(block, Text):
             yield block.text
-        elif isinstance(block, ToolCall):
-            yield dumps(block.arguments).decode()
         elif isinstance(block, ToolResult):
             yield from _texts(block.blocks)
 

@@ -8,11 +8,13 @@ from abc import ABC, abstractmethod
 from tailrace.adapters.protocols.encoder import Encoder
 from tailrace.adapters.protocols.parts import count_unreadable
 from tailrace.adapters.protocols.record import Protocol
+from tailrace.adapters.protocols.vetting import clearance
 from tailrace.adapters.providers.endpoints import Address
 from tailrace.adapters.relay.relay import Relay
 from tailrace.adapters.relay.writer import Writer
 from tailrace.adapters.upstream import HttpReply, Refusal, Upstream
 from tailrace.pipeline.errors import AuthError, Error, InvalidRequest, ProviderError
+from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Json, Message
 from tailrace.pipeline.run.chain import Chain
 from tailrace.pipeline.run.driver import Driver
@@ -56,7 +58,7 @@ class Exchange(ABC):
         self.habits = habits_of(user_agent)
         self._send_failure: Exception | None = None
         turn.streams_arguments = streams and settings.stream_calls
-        turn.takes_invalid_calls = True
+        turn.takes_invalid_calls = turn.keeps_order = True
 
     @abstractmethod
     def address(self, turn: Turn) -> Address:
@@ -164,7 +166,10 @@ class Exchange(ABC):
             last.error is error or (isinstance(error, AuthError) and type(last.error) is AuthError)
         ):
             return failures.error_answer(error, failures.status_of(error, has_acted))
-        answer = passed_on(last.response, last.content)
+        content = last.content
+        if clearance(self.turn, {"error": content.decode(errors="replace")}) is False:
+            content = dumps(last.error.body or {})  # It quotes what a stage masks.
+        answer = passed_on(last.response, content)
         if isinstance(error, ProviderError) and error.quota_exhausted:
             others = [pair for pair in answer.headers if pair[0].lower() != failures.NO_RETRY[0]]
             answer.headers[:] = [*others, failures.NO_RETRY]

@@ -55,5 +55,6 @@ class Redact(Stage):
             error.args = tuple(map(masker.value, error.args))
         if isinstance(error, MalformedStream):
             error.raw_arguments = tuple(map(masker.arguments, error.raw_arguments))
+            error.frame = None  # It may hold a part of a match, which no pattern would find.
         if isinstance(error, ProviderError):
             error.message, error.body = masker.text(error.message), masker.fields(error.body)

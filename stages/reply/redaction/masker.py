@@ -16,7 +16,7 @@ from tailrace.stages.rewriting import same
 _KINDS = {
     "reference": r"(.*_)?(ids?|type|role|status|signature|format|model|reason|tier|fingerprint)"
     r"|name|namespace|phase|language|outcome|encrypted_.*|.*_opaque|cache_.*|.*_label"
-    r"|(image|file|server|video|audio)_ur[li]|error_code",
+    r"|(image|file|server|video|audio)_ur[li]|s3_location|error_code",
     "binary": r"(.*_)?(data|bytes|result|b64|base64)|redacted_content",
     "payload": r"input|args|arguments|response|json|variables",
     "prose": r"description|text|content|system|instructions|prompt",

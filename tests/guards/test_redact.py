@@ -1,0 +1,223 @@
+"""Redact, through every door and on every protocol."""
+
+import base64
+import json
+import re
+
+import httpx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tailrace
+from tailrace import File, Image, Message, Redact, Text, Thinking, ToolCall
+from tailrace.testing import Answer, Raw, events_of
+from tests.engine.doors import each_door, post
+from tests.gateway.asking import CLIENTS, ask
+from tests.helpers import chunk, decoded, each_protocol, piped, request_body, shared_files, sse
+from tests.transport import test_copies
+from tests.transport.masking import SECRET, assert_masked, through_transport
+
+KEY = "sk-Zq81xW7Lp"
+PATTERN = r"\bsk-\w{6,}"
+REDACT = Redact(PATTERN)
+SAID, MASKED = f"Use {KEY} now.", "Use [redacted] now."
+ANSWER = Answer(Thinking(SAID, "c2ln"), SAID, ToolCall("c1", "weather", {"city": SAID}), size=3)
+FILE = f"[[stages]]\nuse = 'tailrace:Redact'\nargs = ['{PATTERN}']\n"
+
+
+def assert_all_masked(message):
+    assert (message.thinking, message.text) == (MASKED, MASKED)
+    assert [call.arguments for call in message.tool_calls] == [{"city": MASKED}]
+    assert "Zq8" not in repr(message)
+
+
+@each_protocol
+@each_door
+def test_a_reply_is_masked(serve, door, protocol):
+    assert_all_masked(door(serve(ANSWER), protocol, stages=[REDACT]))
+
+
+@each_protocol
+@pytest.mark.parametrize("client", CLIENTS)
+async def test_the_gateway_masks_both_ways(serve, gateway, protocol, client):
+    provider = serve(ANSWER, ANSWER)
+    http = await gateway(provider, protocol, file=FILE)
+    for stream in (True, False):
+        response = await ask(http, client, stream, text=SAID)
+        message = await tailrace.decode(response.aiter_bytes(), protocol=client).collect()
+        assert (message.text, message.tool_calls[0].arguments) == (MASKED, {"city": MASKED})
+        sent = provider.requests[-1].content
+        assert MASKED.encode() in sent
+        assert b"Zq8" not in response.content + sent
+
+
+@each_protocol
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("name", test_copies.ANSWERS)
+def test_no_copy_comes_out(protocol, stream, name):
+    reads = test_copies.reply(protocol, test_copies.ANSWERS[name], stream)
+    for pieces in (reads, [b"".join(reads)]):
+        assert_masked(pieces, protocol, Redact(SECRET, mask="***"))
+
+
+@each_protocol
+@pytest.mark.parametrize("stream", [True, False])
+def test_what_has_no_match_passes_byte_for_byte(serve, protocol, stream):
+    stages = [Redact(r"It is \d", r"\w+@\w+\.com", r"\.$\d")]
+    reads = test_copies.reply(protocol, test_copies.ANSWERS["all"], stream)
+    expected = through_transport(reads, protocol, stream, [])
+    assert through_transport(reads, protocol, stream, stages) == expected
+    body, provider = json.dumps(request_body(protocol, stream), indent=3).encode(), serve("Hi")
+    post(provider, protocol, body, stream, stages=stages)
+    assert provider.requests[0].content == body
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", shared_files("recordings/*/*.sse"))
+def test_a_recording_passes_both_guards_as_it_came(path):
+    protocol, data = path.parent.name, path.read_bytes()
+    stages = [Redact(r"\w+@nowhere\.test", PATTERN), tailrace.LoopGuard()]
+    if (alone := decoded(data, protocol)).error is None:
+        assert decoded(data, protocol, stages=stages).message == alone.message
+        reads = [frame + b"\n\n" for frame in data.split(b"\n\n")]
+        expected = through_transport(reads, protocol, True, [])
+        if expected == b"".join(reads):
+            assert through_transport(reads, protocol, True, stages) == expected
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.text("ab -", min_size=1, max_size=6), min_size=1, max_size=4), st.integers(1, 9))
+def test_neighbouring_blocks_are_one_text_however_they_are_cut(texts, size):
+    pattern = r"\bab+a?\b|b-$"
+    message = piped(events_of(*texts, size=size), stages=[Redact(pattern, mask="#")]).message
+    assert message.text == re.sub(pattern, "#", "".join(texts))
+    assert len(message.blocks) == len(texts)
+
+
+@pytest.mark.parametrize("size", [1, 5, 99])
+def test_arguments_are_masked_through_their_escapes_and_stay_json(size):
+    raw = '{"a": "x\\n\\u0073k-Zq81xW7Lp\\"", "card": 4111111111111111, "t": "token=1", "n": 2}'
+    call = ToolCall("c", "f", json.loads(raw), raw)
+    stages = [Redact(PATTERN, r"\d{16}", r"token=\S+", mask='"#"')]
+    outcome = piped(events_of(call, size=size), stages=stages)
+    expected = {"a": 'x\n"#""', "card": '"#"', "t": '"#"', "n": 2}
+    deltas = (e.text for e in outcome.events if isinstance(e, tailrace.ToolCallDelta))
+    (masked,) = outcome.message.tool_calls
+    assert masked.arguments == json.loads(masked.raw) == json.loads("".join(deltas)) == expected
+
+
+async def test_a_structured_answer_stays_json(serve):
+    schema = {"type": "object", "properties": {"a": {"type": "string"}}}
+    provider = serve('{"a":"t\\u006fken=1"}')
+    async with provider.model(stages=[Redact(r"token=\S+")]) as model:
+        assert await model.structured("q", schema) == {"a": "[redacted]"}
+
+
+@each_protocol
+def test_a_failed_stream_keeps_back_the_start_of_a_secret(protocol):
+    frames = Answer(f"Use {KEY} and sk-Zq8 more", size=1).frames(protocol)
+    last = [n for n, frame in enumerate(frames) if b'"8"' in frame][-1]
+    for reads in (frames[: last + 1], [b"".join(frames[: last + 1])]):
+        outcome = decoded(reads, protocol, stages=[REDACT])
+        assert isinstance(outcome.error, tailrace.TruncatedStream)
+        assert outcome.error.partial.text == "Use [redacted] and "
+
+
+def test_an_errors_own_text_is_masked_before_any_other_stage_hears_of_it(serve):
+    class Listener(tailrace.Stage):
+        def on_end(self, turn, outcome):
+            heard.append(f"{outcome.error!r} {outcome.error} {outcome.error.body}")
+
+    heard, body = [], {"error": {"message": SAID, "failed_generation": SAID}}
+    response = post(serve(Raw.json(body, 400)), "chat", stages=[Listener(), REDACT])
+    assert (response.status_code, response.json()["error"]["message"]) == (400, MASKED)
+    assert "Zq8" not in response.text + heard[0]
+    assert decoded(sse(chunk(content="a"), '{"sk-Zq'), stages=[REDACT]).error.frame is None
+
+
+def encoded(text):
+    return base64.b64encode(text.encode()).decode()
+
+
+@each_protocol
+async def test_every_part_of_a_request_is_masked_and_still_works(serve, protocol):
+    picture = Image("AAAA1234567890AA", "image/png")
+    call = ToolCall("call_1234567890", "weather", {"id": KEY})
+    history = [
+        Message.system(SAID),
+        Message.user(SAID, picture, File(encoded(SAID), "text/plain", name="notes")),
+        Message.assistant(SAID, call),
+        Message.tool(call, json.dumps({"out": f"a\n{KEY}"})),
+    ]
+    tool = tailrace.Tool("weather", SAID, {"properties": {"id": {"description": SAID}}})
+    provider = serve("a", "b", "c")
+    stages = [Redact(PATTERN, r"\d{10}")]
+    async with provider.model(protocol=protocol, stages=stages) as model:
+        await model.complete(history, tools=[tool])
+    async with provider.model(protocol=protocol) as model:
+        await model.complete(history, tools=[tool])
+    post(provider, protocol, provider.requests[1].content, stages=stages)
+    ours, plain, relayed = (request.content.decode() for request in provider.requests)
+    for sent in (ours, relayed):
+        assert "Zq8" not in sent
+        assert encoded(SAID) not in sent
+        assert picture.data in sent
+        assert sent.count(call.id) == plain.count(call.id)
+    assert json.loads(ours) == json.loads(relayed)
+
+
+async def test_changed_thinking_does_not_go_back_with_its_signature(serve):
+    call = ToolCall("c1", "weather", {})
+    provider = serve(Answer(Thinking(SAID, "old"), Thinking(" Fine.", "good"), call), "a", "b")
+    async with provider.model("claude-sonnet-4-5", "anthropic", stages=[REDACT]) as model:
+        reply = await model.complete("q")
+        saved = Message.assistant(Thinking(SAID, "old"), Thinking(" Fine.", "good"), call)
+        for turn in (reply, saved):
+            await model.complete([Message.user("q"), turn, Message.tool(call, "Snow")])
+            content = json.loads(provider.requests[-1].content)["messages"][1]["content"]
+            assert [block.get("signature") for block in content] == ["good", None]
+
+
+def test_signed_details_that_hold_a_match_are_left_out(serve):
+    details = [{"type": "reasoning.text", "text": SAID, "signature": "s"}, test_copies.ENCRYPTED]
+    said = {"role": "assistant", "content": "Hi", "reasoning": SAID, "reasoning_details": details}
+    body, provider = request_body("chat"), serve("Hi")
+    body["messages"] += [said, {"role": "user", "content": "And?"}]
+    body |= {"prediction": {"type": "content", "content": SAID}, "api_key": "sk-forTheServer"}
+    post(provider, "chat", body, stages=[REDACT])
+    sent = json.loads(provider.requests[0].content)
+    assert sent["messages"][1]["reasoning_details"] == [test_copies.ENCRYPTED]
+    assert (sent["messages"][1]["reasoning"], sent["prediction"]["content"]) == (MASKED, MASKED)
+    assert sent["api_key"] == "sk-forTheServer"
+
+
+async def test_nothing_gets_round_it(serve):
+    provider = serve("Hi")
+    for body in (request_body("chat") | {"n": 2}, {"messages": SAID}):
+        assert post(provider, "chat", body, stages=[REDACT]).status_code == httpx.codes.BAD_REQUEST
+    async with provider.model(stages=[REDACT]) as model:
+        await model.complete("q", extra={"messages": [{"role": "user", "content": SAID}]})
+    assert [MASKED.encode() in request.content for request in provider.requests] == [True]
+
+
+def test_a_notice_says_that_something_was_masked_and_not_what():
+    notices = piped(events_of(Text(SAID)), stages=[REDACT]).notices
+    assert notices == [tailrace.Notice("redacted", "masked text in the reply")]
+
+
+@pytest.mark.parametrize(
+    ("patterns", "options", "said"),
+    [
+        ((), {}, "at least one"),
+        (("a", "(hunter2"), {}, "pattern 2 is no regular expression"),
+        ((["a"],), {}, "pattern 1 must be a string"),
+        ((re.compile(b"a"),), {}, "pattern 1 must be a string"),
+        (("a",), {"mask": ""}, "mask"),
+        (("a",), {"max_length": 0}, "max_length"),
+    ],
+)
+def test_bad_settings_are_refused(patterns, options, said):
+    with pytest.raises(tailrace.InvalidRequest, match=said) as raised:
+        Redact(*patterns, **options)
+    assert "hunter2" not in str(raised.value)
