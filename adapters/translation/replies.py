@@ -227,6 +227,8 @@ class _Rewriter:
         client, finish = self._client, done.finish
         if self._lost_call and not self._has_call and finish in ("stop", "tool_calls"):
             raise MalformedStream("the model's tool call had broken arguments", ())
+        if finish == "other" and finish not in client.protocol.encoder.finish_words:
+            self._turn.notify("not_translated", "an unusual finish was given as an ordinary stop")
         is_needed = self._must_pack() or self._wire is not None
         if client.keeps == "thinking":
             self._carry(is_needed and (client.takes_late_reasoning or self._has_call))

@@ -146,7 +146,6 @@ class _History:
             elif type(block) is ToolCall:
                 self._call_ids.pop(block.id, None)
                 self._client.call_ids.add(block.id)
-                self._client.tools.load(block.name)
                 said.append(
                     ToolCall(block.id, block.name, block.arguments, block.raw, block.complete)
                 )

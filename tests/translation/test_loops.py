@@ -5,9 +5,10 @@ import json
 import pytest
 
 from tailrace import Text, Thinking, ToolCall
-from tailrace.adapters.translation.capsules import MARK
+from tailrace.adapters.translation.capsules import MARK, unpack
 from tailrace.pipeline.messages import Wire
 from tailrace.testing import Answer, Provider, Raw
+from tests.helpers import chat_stream
 from tests.history.sdk_types import mismatches
 from tests.translation.agents import AGENTS, PAIRS, agent_of
 
@@ -130,3 +131,57 @@ async def test_a_stream_that_fails_raises(gateway, client, end):
             with pytest.raises(agent.errors, match="tailrace" if end == "cut" else "Overloaded"):
                 await agent.ask(True)
     assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize("client", ["anthropic", "responses", "gemini"])
+async def test_leaked_thinking_and_calls_are_lifted_and_go_back(gateway, client):
+    call = '<tool_call>{"name":"weather","arguments":{"city":"Paris"}}</tool_call>'
+    with Provider(f"<think>Hm.</think>{call}", "Sunny.") as provider:
+        async with agent_of(client, await gateway(provider)) as agent:
+            first = await agent.ask(True)
+            await agent.ask(True)
+    assert (first.text, first.calls) == ("", [("weather", PARIS)])
+    assert provider.requests[1].json["messages"][1]["content"].startswith("<think>Hm.</think>")
+
+
+async def test_a_routers_signed_details_go_back(gateway):
+    details = [{"type": "reasoning.text", "text": "Hm.", "signature": SIGNATURE, "index": 0}]
+    function = {"name": "weather", "arguments": "{}"}
+    reply = chat_stream(
+        {"reasoning": "Hm.", "reasoning_details": details},
+        {"tool_calls": [{"index": 0, "id": "a", "type": "function", "function": function}]},
+        finish="tool_calls",
+    )
+    with Provider(Raw(reply), "Sunny.") as provider:
+        async with agent_of("anthropic", await gateway(provider)) as agent:
+            await agent.ask(True)
+            await agent.ask(True)
+    assert [block.type for block in agent.history[1]["content"]] == ["thinking", "tool_use"]
+    assert provider.requests[1].json["messages"][1]["reasoning_details"] == details
+
+
+async def test_a_fallback_and_the_first_model_each_get_only_their_own(gateway):
+    down = Raw.error(503, "down", {"x-should-retry": "false"})
+    with Provider(calling("gemini"), down, "Sunny.") as first, Provider(calling("responses")) as second:
+        file = f"""
+        default = ["first", "second"]
+        rest = 0
+        models.first = {{base_url = "{first.base_url("gemini")}", protocol = "gemini"}}
+        models.second = {{base_url = "{second.base_url("responses")}", protocol = "responses"}}
+        """
+        async with agent_of("anthropic", await gateway(file=file)) as agent:
+            for _ in range(3):
+                await agent.ask(True)
+    assert SIGNATURE not in second.requests[0].content.decode()
+    assert first.requests[2].content.decode().count(SIGNATURE) == 1
+
+
+async def test_a_capsule_holds_nothing_that_a_stage_masked(gateway):
+    file = 'stages = [{use = "tailrace:Redact", arguments = ["needs"]}]'
+    with Provider(calling("responses")) as provider:
+        served = await gateway(provider, "responses", file=file)
+        async with agent_of("anthropic", served) as agent:
+            await agent.ask(True)
+    piece = unpack(agent.history[1]["content"][0].signature)
+    assert "the tool" in piece.thinking
+    assert "needs" not in repr(piece)

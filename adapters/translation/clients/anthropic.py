@@ -10,7 +10,7 @@ from tailrace.adapters.protocols.codec import read_tool
 from tailrace.adapters.protocols.fields import get_object, get_text, lookup
 from tailrace.adapters.translation.client import Client
 from tailrace.adapters.translation.failures import Failure, Kind
-from tailrace.pipeline.messages import Block, Json, Message, Opaque, Text, ToolResult
+from tailrace.pipeline.messages import Block, Json, Message, Opaque, Text, ToolCall, ToolResult
 from tailrace.pipeline.request import THINKING_LEVELS, Request
 
 # Claude Code's first system block. It differs between conversations, which would spoil a cache.
@@ -76,6 +76,8 @@ class AnthropicClient(Client):
             elif type(block) is ToolResult and Opaque in map(type, block.blocks):
                 yield replace(block, blocks=tuple(self._blocks(block.blocks)))
             else:
+                if type(block) is ToolCall:  # The search that found it may have been compacted away.
+                    self.tools.load(block.name)
                 yield block
 
     def _special(self, block: Opaque) -> Block:

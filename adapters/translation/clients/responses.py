@@ -130,11 +130,12 @@ class ResponsesClient(Client):
         item, name_of = block.wire.data, self.tools.name_of
         form = Form(get_text(item, "name"), get_text(item, "namespace"))
         if isinstance(block, ToolCall):
-            return replace(block, name=name_of(form))
+            self.tools.load(name := name_of(form))
+            return block if name == block.name else replace(block, name=name)
         call_id = get_text(item, "call_id")
         match block.kind:
             case "custom_tool_call":
-                name = name_of(form._replace(kind="freeform"))
+                self.tools.load(name := name_of(form._replace(kind="freeform")))
                 return freeform_call(call_id, name, get_text(item, "input"))
             case "tool_search_call" if call_id:
                 raw = as_json_text(item.get("arguments") or {})
