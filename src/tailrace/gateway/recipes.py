@@ -38,7 +38,10 @@ def recipes(
             f"{KEY_VARIABLE}={key} codex -m {name} -c model_provider=tailrace"
             f" -c 'model_providers.tailrace={provider}'"
         ],
-        "Gemini CLI": [f"GOOGLE_GEMINI_BASE_URL={url} GEMINI_API_KEY={key} gemini -m {name}"],
+        "Gemini CLI": [
+            '# ~/.gemini/settings.json: {"security": {"auth": {"selectedType": "gemini-api-key"}}}',
+            f"GOOGLE_GEMINI_BASE_URL={url} GEMINI_API_KEY={key} gemini -m {name}",
+        ],
         "pi": [
             f"# ~/.pi/agent/models.json: {json.dumps({'providers': {'tailrace': pi}})}",
             f"pi --provider tailrace --model {name}",
