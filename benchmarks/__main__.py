@@ -10,7 +10,17 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import gateway, production, refusals, report, scaling, stages, streaming, turns
+from benchmarks import (
+    gateway,
+    observers,
+    production,
+    refusals,
+    report,
+    scaling,
+    stages,
+    streaming,
+    turns,
+)
 from benchmarks.measure import Run
 from benchmarks.server import ROOT, running_server
 
@@ -30,6 +40,7 @@ SUITES = {
         turns.processes,
         refusals.refusals,
         production.production,
+        observers.observers,
         scaling.scaling,
         gateway.gateway,
         gateway.gateway_capacity,

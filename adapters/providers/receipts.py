@@ -18,6 +18,7 @@ _REQUEST_IDS = (
     "x-ds-trace-id",
     "x-generation-id",
 )
+_IDS_OF_SDKS = _REQUEST_IDS[:3]
 _RATE_LIMITS = r"rate-?limit|^retry-after|^anthropic-(priority|fast)-"
 
 
@@ -31,6 +32,17 @@ def note_response(attempt: Attempt, status: int, headers: Mapping[str, str]) -> 
     if found:
         ids = [found.pop(name, None) for name in _REQUEST_IDS]
         attempt.request_id, attempt.rate_limits = next(filter(None, ids), None), found or None
+
+
+def missing_receipt(attempt: Attempt, headers: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Return what a response that was written here lacks of the provider's id and rate limits."""
+    if not (attempt.request_id or attempt.rate_limits):
+        return []
+    given = {name.lower() for name, _ in headers}
+    receipt = dict(attempt.rate_limits or {})
+    if attempt.request_id and given.isdisjoint(_REQUEST_IDS):
+        receipt |= dict.fromkeys(_IDS_OF_SDKS, attempt.request_id)
+    return [pair for pair in receipt.items() if pair[0] not in given]
 
 
 @lru_cache(maxsize=512)

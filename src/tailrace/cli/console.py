@@ -61,7 +61,7 @@ class TurnLine(Stage):
         self._say = console.say
 
     def on_end(self, turn: Turn, outcome: Outcome) -> None:
-        stats, usage, error = outcome.stats, outcome.message.usage, outcome.error
+        stats, usage, error = outcome.stats, outcome.stats.usage, outcome.error
         ending: object = outcome.message.finish if outcome.status == "completed" else outcome.status
         if error is not None:
             ending = (

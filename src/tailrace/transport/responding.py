@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from tailrace.adapters.protocols.body import ParsedBody
 from tailrace.adapters.protocols.registry import Route
+from tailrace.adapters.providers.receipts import missing_receipt
 from tailrace.assembly import Assembly
 from tailrace.pipeline.errors import InvalidRequest, LimitExceeded
 from tailrace.pipeline.host import Host
@@ -49,7 +50,9 @@ async def respond(exchange: Exchange) -> HttpAnswer:
         exchange.check()
     except InvalidRequest as error:
         return exchange.refuse(error)
-    return await (respond_streamed if exchange.streams else respond_whole)(exchange)
+    answer = await (respond_streamed if exchange.streams else respond_whole)(exchange)
+    answer.headers.extend(missing_receipt(exchange.turn.attempt, answer.headers))
+    return answer
 
 
 async def admit_unread(assembly: Assembly, target: Target, host: Host, error: Exception) -> None:
