@@ -2,10 +2,20 @@
 
 import asyncio
 import json
+from contextlib import asynccontextmanager
 
-from tailrace import decode
+from tailrace import ToolCall, decode
 
 CLIENTS = ("chat", "responses", "anthropic", "gemini")
+TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]
+CALL = ToolCall("call_1", "look", {})
+_CALLED = {"id": "call_1", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+#: A chat history after `CALL`, as a client that drops reasoning sends it.
+LOOP = [
+    {"role": "user", "content": "Hello"},
+    {"role": "assistant", "content": "", "tool_calls": [_CALLED]},
+    {"role": "tool", "tool_call_id": "call_1", "content": "Seen"},
+]
 
 
 def request(protocol, stream=True, model="asked-for", text="Hello", **fields):
@@ -44,3 +54,14 @@ async def until(condition):
     async with asyncio.timeout(15):
         while not condition():
             await asyncio.sleep(0.01)
+
+
+@asynccontextmanager
+async def sent_raw(client, data):
+    """Send bytes to a client's gateway, and give the reader of its answer."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", client.base_url.port)
+    writer.write(data)
+    try:
+        yield reader
+    finally:
+        writer.transport.abort()

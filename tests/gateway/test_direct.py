@@ -2,10 +2,12 @@
 
 import json
 
+import httpx
 import pytest
 
+from tailrace import ProviderError, Thinking
 from tailrace.testing import Answer, Raw
-from tests.gateway.asking import CLIENTS, ask, request, text_of
+from tests.gateway.asking import CALL, CLIENTS, LOOP, TOOLS, ask, request, text_of
 
 each_client = pytest.mark.parametrize("protocol", CLIENTS)
 
@@ -38,3 +40,86 @@ async def test_any_name_goes_to_the_model_and_the_stages_run(gateway, serve, pro
     assert b"<think>" not in response.content and await text_of(response.content, protocol) == "Yes"
     (sent,) = upstream.requests
     assert sent.json.get("model") == "qwen3" or "/qwen3:" in sent.path
+
+
+@each_client
+async def test_the_upstream_gets_the_gateways_key_and_none_of_the_clients(gateway, serve, protocol):
+    upstream = serve("Hi")
+    private = ("authorization", "x-api-key", "x-goog-api-key", "cookie", "openai-organization")
+    private += ("session-id", "x-claude-code-session-id", "x-codex-installation-id", "x-base-url")
+    await ask(await gateway(upstream, protocol), protocol, headers=dict.fromkeys(private, "mine"))
+    headers = str(upstream.requests[0].headers)
+    assert "mine" not in headers and "upstream-key" in headers
+
+
+@pytest.mark.parametrize(("model", "is_own"), [("anthropic:claude-x", True), ("zai:glm-5", False)])
+async def test_a_clients_ids_go_only_to_its_own_vendor(gateway, serve, model, is_own):
+    upstream = serve("Hi")
+    client = await gateway(upstream, "anthropic", model=model)
+    for _ in range(2):
+        headers = {"x-claude-code-session-id": "my-session"}
+        await ask(client, "anthropic", headers=headers, metadata={"user_id": "my-device"})
+    first, second = upstream.requests
+    assert (b"my-device" in first.content, "my-session" in str(first.headers)) == (is_own, is_own)
+    assert first.content == second.content
+
+
+async def test_a_refusal_passes_with_its_status_and_headers(gateway, serve):
+    refusal = Raw(b'{"error": {"message": "Slow"}}', status=429, headers={"retry-after": "900"})
+    response = await ask(await gateway(serve(refusal)))
+    assert (response.status_code, response.headers["retry-after"]) == (429, "900")
+    assert response.content == refusal.steps[0]
+
+
+@each_client
+async def test_a_refusal_never_shows_the_gateways_key(gateway, serve, protocol):
+    response = await ask(await gateway(serve(Raw.error(401, "Bad: upstream-key"))), protocol)
+    assert response.status_code == 401
+    assert "Bad" in response.text and "upstream-key" not in response.text
+
+
+@each_client
+@pytest.mark.parametrize("spoken", ["chat", "anthropic"])
+async def test_a_cut_stream_fails_in_the_client(gateway, serve, protocol, spoken):
+    client = await gateway(serve(Raw(Answer("Hello " * 9).frames(spoken)[:6], end="cut")), spoken)
+    with pytest.raises((ProviderError, httpx.RemoteProtocolError)):
+        await text_of((await ask(client, protocol)).content, protocol)
+
+
+async def test_an_upstream_that_hangs_up_gives_a_502(gateway, serve):
+    client = await gateway(serve(Raw(status=None, end="cut")), file='disable = ["retry"]')
+    assert (await ask(client)).status_code == 502
+
+
+async def test_a_body_that_the_stages_cannot_read_is_passed_on(gateway, serve):
+    upstream = serve(Raw.json([{"new": 1}]))
+    client = await gateway(upstream, "gemini")
+    path, body = request("gemini")
+    assert (await client.post(path.partition("?")[0], json=body)).json() == [{"new": 1}]
+    assert upstream.requests[0].path == "/v1beta/models/test-model:streamGenerateContent"
+
+
+async def test_it_is_not_passed_on_if_a_users_stage_must_read_it(gateway, serve):
+    upstream = serve("Hi")
+    client = await gateway(upstream, file='[[stages]]\nuse = "tailrace:Redact"\nargs = ["secret"]')
+    response = await client.post("/v1/chat/completions", json={"messages": "secret"})
+    assert (response.status_code, upstream.requests) == (400, [])
+
+
+async def test_reasoning_goes_back_only_to_the_same_key(gateway, serve):
+    upstream = serve(Answer(Thinking("My plan."), CALL), "Done")
+    client = await gateway(upstream, model="deepseek-reasoner")
+    await ask(client, headers={"authorization": "Bearer a"}, tools=TOOLS)
+    for key, is_restored in ("b", False), ("a", True):
+        await ask(client, headers={"authorization": f"Bearer {key}"}, tools=TOOLS, messages=LOOP)
+        assert (b"My plan." in upstream.requests[-1].content) == is_restored
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_vertex_gets_its_own_form_of_the_request(gateway, serve, monkeypatch, stream):
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "p")
+    upstream = serve("Hi")
+    await ask(await gateway(upstream, "anthropic", model="vertex:claude-x"), "anthropic", stream)
+    (sent,) = upstream.requests
+    assert sent.path.endswith("claude-x:streamRawPredict" if stream else "claude-x:rawPredict")
+    assert "model" not in sent.json and "anthropic_version" in sent.json

@@ -162,7 +162,10 @@ async def test_a_routers_signed_details_go_back(gateway):
 
 async def test_a_fallback_and_the_first_model_each_get_only_their_own(gateway):
     down = Raw.error(503, "down", {"x-should-retry": "false"})
-    with Provider(calling("gemini"), down, "Sunny.") as first, Provider(calling("responses")) as second:
+    with (
+        Provider(calling("gemini"), down, "Sunny.") as first,
+        Provider(calling("responses")) as second,
+    ):
         file = f"""
         default = ["first", "second"]
         rest = 0

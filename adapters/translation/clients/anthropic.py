@@ -76,7 +76,9 @@ class AnthropicClient(Client):
             elif type(block) is ToolResult and Opaque in map(type, block.blocks):
                 yield replace(block, blocks=tuple(self._blocks(block.blocks)))
             else:
-                if type(block) is ToolCall:  # The search that found it may have been compacted away.
+                if (
+                    type(block) is ToolCall
+                ):  # The search that found it may have been compacted away.
                     self.tools.load(block.name)
                 yield block
 

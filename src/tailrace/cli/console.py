@@ -1,13 +1,14 @@
 """What a gateway prints while it serves."""
 
 import logging
-import sys
+import os
 import threading
 from collections import deque
 from contextlib import suppress
 
 from tailrace.cli.terminal import one_line
 from tailrace.pipeline.errors import Error
+from tailrace.pipeline.log import logger
 from tailrace.pipeline.outcome import Outcome
 from tailrace.pipeline.stage import Stage
 from tailrace.pipeline.turn import Turn
@@ -27,6 +28,7 @@ class Console(logging.Handler):
         self._is_closed = threading.Event()
         self._thread = threading.Thread(target=self._print, daemon=True)
         self._thread.start()
+        logger.addHandler(self)
 
     def say(self, line: str) -> None:
         self._lines.append(line)
@@ -38,20 +40,21 @@ class Console(logging.Handler):
 
     def close(self) -> None:
         if not self._is_closed.is_set():
+            logger.removeHandler(self)
             self._is_closed.set()
             self._is_due.set()
             self._thread.join(1)
 
     def _print(self) -> None:
-        # A file of its own, since a thread that is stuck in sys.stderr would stop the exit.
-        with open(sys.stderr.fileno(), "wb", buffering=0, closefd=False) as out, suppress(OSError):
+        with suppress(OSError):
             while self._lines or not self._is_closed.is_set():
                 self._is_due.wait()
                 self._is_closed.wait(_GATHERING_SECONDS)
                 if not self._is_closed.is_set():
                     self._is_due.clear()
                 while self._lines:
-                    out.write(f"{self._lines.popleft()}\n".encode(errors="backslashreplace"))
+                    # Not sys.stderr, since a thread that is stuck in that would stop the exit.
+                    os.write(2, f"{self._lines.popleft()}\n".encode(errors="backslashreplace"))
 
 
 class TurnLine(Stage):

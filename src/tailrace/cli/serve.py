@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import logging
 import signal
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ from msgspec.structs import replace
 
 from tailrace.cli.console import Console, TurnLine
 from tailrace.cli.options import model_options
-from tailrace.cli.terminal import inert
+from tailrace.cli.terminal import inert, one_line
 from tailrace.gateway.access import KEY_VARIABLE
 from tailrace.gateway.recipes import recipes
 
@@ -68,7 +67,6 @@ def serve(
         if arguments[name] is not None:
             raise click.UsageError(f"--{name.replace('_', '-')} needs a MODEL")
     with closing(Console()) as console:
-        logging.getLogger("tailrace").addHandler(console)
         plan = read_plan(config, model, arguments, [TurnLine(console)])
         server = replace(
             plan.server,
@@ -95,6 +93,9 @@ async def _serve(plan: "Plan", console: Console) -> None:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
     async with gateway:
         _introduce(gateway.url, plan)
+        for backend in plan.routes.backends:
+            if complaint := backend.complaint():
+                console.say(one_line(f"warning: {backend.name}: {complaint}"))
         gc.freeze()  # What is here now stays, so collections need not look through it.
         gc.set_threshold(_OBJECTS_A_COLLECTION)
         await stopping.wait()

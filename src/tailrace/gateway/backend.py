@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from tailrace.adapters.providers.endpoints import PROVIDERS, split_name
+from tailrace.adapters.providers.endpoints import PROVIDERS, checked_headers, split_name
 from tailrace.adapters.providers.serving import SERVING
 from tailrace.base_model import BaseModel
 from tailrace.gateway.access import is_loopback
+from tailrace.pipeline.errors import Error
 from tailrace.pipeline.host import Host
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import Stage
@@ -28,7 +29,7 @@ class Backend(BaseModel):
         self.settings = TransportSettings(self._assembly, self._sender, **door)
         self.watchers = watchers
         #: The operator's headers, which win over a client's.
-        self.own_headers = {k.lower(): v.strip() for k, v in arguments.get("headers", {}).items()}
+        self.own_headers = checked_headers(arguments.get("headers", {}))
         #: Whether the body names the model. If not, the URL does.
         self.names_model = "model" in endpoint.protocol.codec.new_body(self.target)
         provider, _ = split_name(name, arguments.get("base_url") is not None)
@@ -43,6 +44,15 @@ class Backend(BaseModel):
         turn = self._assembly.turn(request, self.target, self._host)
         turn.credentials, turn.account = self._credentials, self.endpoint.account
         return turn
+
+    def complaint(self) -> str:
+        """Say why no request could be sent, such as a missing key. A login is not looked at."""
+        try:
+            if self._credentials is None:
+                self.endpoint.address(self.new_turn(Request()), {})
+        except Error as error:
+            return str(error)
+        return ""
 
     async def aclose(self) -> None:
         await self._sender.aclose()

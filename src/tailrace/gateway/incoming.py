@@ -28,7 +28,11 @@ class Incoming(NamedTuple):
 
     def headers_for(self, is_own_vendor: bool) -> dict[str, str]:
         """Return the headers for an upstream of the client's protocol. None of them is a key."""
-        return {k: v for k, v in self.headers.items() if _may_go_on(k, is_own_vendor)}
+        return {
+            name: value
+            for name, value in self.headers.items()
+            if _may_go_on(name, is_own_vendor) and value.isascii()
+        }
 
 
 @lru_cache(maxsize=256)

@@ -101,8 +101,7 @@ class Gateway:
                 outlet.tick(now, keep_alive, send_timeout)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        path = request.path
-        headers = {name.lower(): value for name, value in request.headers.items()}
+        path, headers = request.path, _headers_of(request)
         route = _served(find_route(path)) or lookups.counting_route(path)
         protocol = route.protocol if route else protocol_named(protocol_of_client(path, headers))
         task = asyncio.current_task()
@@ -113,6 +112,7 @@ class Gateway:
         except (Refused, Error) as error:
             status = error.status if isinstance(error, Refused) else None
             response = whole_response(answer_for(protocol, error, status))
+            log(logging.WARNING, "request_refused", status=response.status, detail=str(error))
             if not request.content.is_eof():
                 response.force_close()
             return response
@@ -185,6 +185,14 @@ class Gateway:
     def _too_large(self) -> Refused:
         most = self._limits.max_body_bytes
         return Refused(413, f"the body is over {most} bytes (server.max_body_bytes)")
+
+
+def _headers_of(request: web.BaseRequest) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for name, value in request.headers.items():
+        name = name.lower()
+        headers[name] = f"{headers[name]},{value}" if name in headers else value
+    return headers
 
 
 def _served(route: Route | None) -> Route | None:

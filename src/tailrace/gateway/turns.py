@@ -1,5 +1,6 @@
 """Gets the answer to a client's request from the first of its route's models that gives one."""
 
+import logging
 from collections.abc import Callable
 
 from tailrace.failover import Failover
@@ -11,6 +12,7 @@ from tailrace.gateway.incoming import Incoming
 from tailrace.gateway.references import with_items
 from tailrace.gateway.unread import send_unread
 from tailrace.pipeline.errors import Error, InvalidRequest
+from tailrace.pipeline.log import log
 from tailrace.pipeline.turn import Turn
 from tailrace.transport.answer import HttpAnswer
 from tailrace.transport.responding import respond
@@ -28,6 +30,7 @@ async def answer_from(
         except InvalidRequest as error:
             if answer is None and backend.endpoint.protocol is protocol:
                 return await send_unread(backend, incoming, error)
+            log(logging.WARNING, "request_refused", model=backend.target.model, detail=str(error))
             answer = answer or answer_for(protocol, error)  # The next model may be able to take it.
             continue
         exchange.waits_for_content |= len(models.models) > 1

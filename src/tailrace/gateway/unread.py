@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable
 from tailrace.adapters.providers.endpoints import Address
 from tailrace.adapters.upstream import HttpReply, Refusal, Upstream
 from tailrace.gateway.backend import Backend
-from tailrace.gateway.direct import address_of, body_for
+from tailrace.gateway.direct import address_of, body_for, without_keys
 from tailrace.gateway.errors import answer_for
 from tailrace.gateway.incoming import Incoming
 from tailrace.pipeline.errors import Error
@@ -29,7 +29,7 @@ async def send_unread(backend: Backend, incoming: Incoming, cause: Exception) ->
     except Error as error:
         if (refusal := turn.state.get(Refusal)) is None:
             return answer_for(incoming.route.protocol, error)
-        return passed_on(refusal.response, refusal.content)
+        return without_keys(passed_on(refusal.response, refusal.content), turn)
     await anext(chunks := _chunks(reply))
     return passed_on(reply.response, Body(chunks, Engine(turn, Driver([]), None), run_now))
 
