@@ -180,7 +180,7 @@ async def test_a_fallback_and_the_first_model_each_get_only_their_own(gateway):
 
 
 async def test_a_capsule_holds_nothing_that_a_stage_masked(gateway):
-    file = 'stages = [{use = "tailrace:Redact", arguments = ["needs"]}]'
+    file = 'stages = [{use = "tailrace:Redact", args = ["needs"]}]'
     with Provider(calling("responses")) as provider:
         served = await gateway(provider, "responses", file=file)
         async with agent_of("anthropic", served) as agent:
