@@ -8,6 +8,7 @@ from contextlib import suppress
 from tailrace.adapters.protocols.body import ParsedBody
 from tailrace.adapters.protocols.registry import Route, find_route
 from tailrace.adapters.providers.serving import SERVING, Counting, counting_url
+from tailrace.adapters.translation.capsules import MARK
 from tailrace.gateway.backend import Backend
 from tailrace.gateway.incoming import Incoming
 from tailrace.gateway.routes import Routes
@@ -52,7 +53,10 @@ async def count(backend: Backend, incoming: Incoming) -> Json:
     counting = SERVING[protocol.name].counting
     assert counting is not None
     # A user's stage may be there to keep a prompt from the provider.
-    if backend.endpoint.protocol is protocol and not backend.settings.assembly.guards_requests:
+    may_ask = (
+        backend.endpoint.protocol is protocol and not backend.settings.assembly.guards_requests
+    )
+    if may_ask and MARK.encode() not in incoming.content:  # A capsule is another model's.
         with suppress(Error, TimeoutError):
             async with asyncio.timeout(_COUNT_SECONDS):
                 if counting.key in (counted := await _ask(backend, incoming, counting)):
