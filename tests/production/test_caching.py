@@ -327,3 +327,15 @@ def test_a_server_that_refuses_markers_still_answers(said, left):
     with Provider(reply) as provider, provider.sync_model("m", "anthropic") as model:
         assert model.complete("Hi", system="Be brief.", cache="auto").text == "Hello."
     assert len(marks(provider.requests[-1].json)) == left
+
+
+@each_claude
+def test_a_transport_places_the_same_markers_as_a_model(provider, send, protocol):
+    history, given = ["Hi", *step(0, 2), *step(1, 25)], {"system": "Be brief.", "tools": [WEATHER]}
+    marked, _ = send(protocol, history, **given, cache="auto")
+    plain, _ = send(protocol, history, **given)
+    profile = {"cache_places": ["tools", "system", "messages", "calls"]}
+    with httpx.Client(transport=tailrace.Transport(cache="auto", profile=profile)) as http:
+        http.post(provider.url + provider.requests[-1].path, json=plain).raise_for_status()
+    assert provider.requests[-1].json == marked
+    assert len(marks(marked)) == 4
