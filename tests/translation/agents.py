@@ -145,7 +145,12 @@ class Gemini:
 
 
 AGENTS = {"chat": Chat, "responses": Responses, "anthropic": Anthropic, "gemini": Gemini}
-PAIRS = [(client, upstream) for client in AGENTS for upstream in AGENTS if client != upstream]
+PAIRS = [
+    (client, upstream)
+    for client in AGENTS
+    for upstream in (*AGENTS, "bedrock")
+    if client != upstream
+]
 
 
 @asynccontextmanager

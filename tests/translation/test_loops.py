@@ -18,13 +18,14 @@ MODELS = {
     "responses": "gpt-5.5",
     "anthropic": "claude-sonnet-4-6",
     "gemini": "gemini-3.1-pro-preview",
+    "bedrock": "anthropic.claude-sonnet-4-6",
 }
 PARIS, OSLO = ({"city": city} for city in ("Paris", "Oslo"))
 
 
 def calling(upstream, step=1):
     """A reply with reasoning as this protocol's models sign it, some text and two calls."""
-    on_thought = SIGNATURE if upstream in ("anthropic", "responses") else ""
+    on_thought = SIGNATURE if upstream not in ("chat", "gemini") else ""
     on_call = SIGNATURE if upstream == "gemini" else ""
     item = {"id": f"rs_{step}", "summary": [{"type": "summary_text", "text": THOUGHT}]}
     return Answer(
@@ -46,6 +47,9 @@ def reasoning_in(upstream, body):
         item = body["input"][1]
         assert item["id"] == "rs_1"
         return item["summary"][0]["text"], item["encrypted_content"]
+    if upstream == "bedrock":
+        block = body["messages"][1]["content"][0]["reasoningContent"]["reasoningText"]
+        return block["text"], block["signature"]
     thought, _, call, _ = body["contents"][1]["parts"]
     return thought["text"], call["thoughtSignature"]
 
@@ -53,7 +57,7 @@ def reasoning_in(upstream, body):
 def history_in(body):
     history = body.get("messages") or body.get("input") or body["contents"]
     unmarked = json.dumps(history).replace(', "cache_control": {"type": "ephemeral"}', "")
-    return json.loads(unmarked)
+    return json.loads(unmarked.replace(', {"cachePoint": {"type": "default"}}', ""))
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -76,7 +80,7 @@ async def test_the_upstream_gets_its_own_reasoning_back(gateway, client, upstrea
     _, second, third = (request.json for request in provider.requests)
     assert reasoning_in(upstream, second) == reasoning_in(upstream, third) == (THOUGHT, SIGNATURE)
     assert history_in(third)[1 : len(history_in(second))] == history_in(second)[1:]
-    assert upstream == "chat" or not mismatches(upstream, second)  # OpenAI has no reasoning field.
+    assert upstream in ("chat", "bedrock") or not mismatches(upstream, second)
     assert SIGNATURE not in str(agent.history)
     assert MARK.encode() not in provider.requests[-1].content
     assert "client-key" not in str(provider.requests)

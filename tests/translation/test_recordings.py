@@ -13,7 +13,8 @@ pytestmark = pytest.mark.skipif(not SHARED.exists(), reason="../shared is absent
 @pytest.mark.slow
 @pytest.mark.parametrize(("client", "upstream"), PAIRS)
 async def test_text_calls_and_usage_are_the_same(gateway, client, upstream):
-    paths = sorted(SHARED.glob(f"recordings/{upstream}/*.sse"))
+    files = SHARED.glob(f"recordings/{upstream}/*")
+    paths = sorted(path for path in files if path.suffix in (".sse", ".eventstream"))
     differences = []
     with Provider() as provider:
         file = 'disable = ["retry", "bad_generations"]'
