@@ -64,8 +64,10 @@ PROVIDERS = {
         "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY"
     ),
 }
+#: The name of a provider, and of its own protocol.
+BEDROCK = "bedrock"
 #: Providers that have an endpoint class of their own.
-CLOUDS = ("vertex", "azure")
+CLOUDS = ("vertex", "azure", BEDROCK)
 #: Other names for providers.
 ALIASES = {"kimi": "moonshot", "qwen": "dashscope", "google": "gemini"}
 _HEADERS = {"content-type": "application/json", "accept-encoding": "gzip", "user-agent": "tailrace"}

@@ -132,6 +132,13 @@ class Engine:
                 if not await self._retries([ask_again], error):
                     raise
 
+    async def prepare_again(self) -> Chain:
+        """Get an attempt ready anew, for a door that has learnt more before it sends."""
+        for policy in filter(is_built_in, self.policies):
+            await policy.before()
+        await self._driver.prepare(self.turn)
+        return self._driver.chain(self.turn)
+
     async def interrupt(self) -> None:
         """Make the read that another task is waiting for raise, and allow no more attempts."""
         self._interrupted = True

@@ -84,6 +84,8 @@ from tailrace.sync_model import SyncModel
 
 # Loaded on first use, to keep start-up short.
 _LAZY = {
+    "AwsCredentials": "tailrace.adapters.providers.aws.credentials",
+    "wrap_boto3": "tailrace.boto",
     "AsyncTransport": "tailrace.transport",
     "Transport": "tailrace.transport",
     "AzureCredentials": "tailrace.adapters.providers.azure.credentials",
@@ -100,8 +102,10 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
+    from tailrace.adapters.providers.aws.credentials import AwsCredentials
     from tailrace.adapters.providers.azure.credentials import AzureCredentials
     from tailrace.adapters.providers.google.credentials import GoogleCredentials
+    from tailrace.boto import wrap_boto3
     from tailrace.fallback import Fallback
     from tailrace.stages.answers.verdicts import Verdict
     from tailrace.stages.observe.record import Record
@@ -124,6 +128,7 @@ __all__ = [
     "AsyncTransport",
     "AuthError",
     "AuthPump",
+    "AwsCredentials",
     "AzureCredentials",
     "BadGenerations",
     "Block",
@@ -224,4 +229,5 @@ __all__ = [
     "repair_messages",
     "repair_request",
     "save_history",
+    "wrap_boto3",
 ]

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Unpack, get_args
 from tailrace.adapters.http.base import Sender
 from tailrace.adapters.http.default import DefaultSender
 from tailrace.adapters.http.over_httpx import HttpxSender
-from tailrace.adapters.providers.endpoints import Endpoint, checked_headers, secrets_in, split_name
+from tailrace.adapters.providers.endpoints import (
+    BEDROCK,
+    Endpoint,
+    checked_headers,
+    secrets_in,
+    split_name,
+)
 from tailrace.adapters.upstream import Upstream
 from tailrace.assembly import Assembly, Options
 from tailrace.credentials import Credentials, source_of
@@ -53,6 +59,10 @@ class BaseModel:
 
             place = (project, location, quota_project)
             endpoint: Endpoint = VertexEndpoint(model, base_url, protocol, api_key, *place)
+        elif provider == BEDROCK:
+            from tailrace.adapters.providers.aws.bedrock import BedrockEndpoint
+
+            endpoint = BedrockEndpoint(model, base_url, protocol, api_key, location, credentials)
         elif provider == "azure":
             from tailrace.adapters.providers.azure.endpoint import AzureEndpoint
 

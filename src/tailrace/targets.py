@@ -11,7 +11,7 @@ from tailrace.adapters.protocols.registry import (
 )
 from tailrace.adapters.providers.azure.endpoint import protocol_on_azure
 from tailrace.adapters.providers.catalogue import ANY_AZURE_HOST
-from tailrace.adapters.providers.endpoints import ALIASES, CLOUDS, PROVIDERS, host_of
+from tailrace.adapters.providers.endpoints import ALIASES, BEDROCK, CLOUDS, PROVIDERS, host_of
 from tailrace.adapters.providers.google.vertex import protocol_on_vertex, vertex_host
 from tailrace.assembly import Assembly
 from tailrace.pipeline.errors import InvalidRequest
@@ -49,6 +49,9 @@ def find_target(assembly: Assembly, target: str, protocol: str | None, body: Jso
     if provider == "azure":
         protocol = protocol or _protocol_of(body, protocol_on_azure(model))
         return assembly.target(protocol, ANY_AZURE_HOST, model)
+    if provider == BEDROCK:
+        host = "bedrock-runtime.us-east-1.amazonaws.com"
+        return assembly.target(protocol or _protocol_of(body, BEDROCK), host, model)
     bases = PROVIDERS[provider].bases if provider else {DEFAULT: ""}
     usual, url_text = next(iter(bases.items()))
     return assembly.target(

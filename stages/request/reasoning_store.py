@@ -146,7 +146,7 @@ class Conversation:
                 missed += matters and not has_reasoning(blocks)
         if missed:
             said = f"the model needs the reasoning of {missed} turns, which is not stored"
-            turn.notify("reasoning_missing", said)
+            turn.notify_once("reasoning_missing", said)
         return [message for _, run in self._runs for message in run]
 
 

@@ -23,7 +23,7 @@ _MODEL_OPTIONS = (
         help="Default: the provider's usual variable.",
     ),
     click.option("--project", metavar="ID", help="For Vertex AI."),
-    click.option("--location", metavar="NAME", help="For Vertex AI."),
+    click.option("--location", metavar="NAME", help="Vertex AI's location, or Bedrock's region."),
     profile_option,
 )
 

@@ -5,11 +5,15 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
+from tailrace.adapters.providers.aws.config import BEDROCK_HOST
+from tailrace.adapters.providers.aws.credentials import AwsCredentials
 from tailrace.adapters.providers.azure.credentials import AzureCredentials
 from tailrace.adapters.providers.catalogue import AZURE, GOOGLE
 from tailrace.adapters.providers.google.credentials import GoogleCredentials
 from tailrace.credentials import Credentials, source_of
 from tailrace.pipeline.errors import InvalidRequest
+
+_SIGNED_FOR_BEDROCK = r"AWS4-\S+ Credential=\S+/bedrock(-mantle)?/aws4_request"
 
 
 class Bearer:
@@ -26,10 +30,16 @@ class Bearer:
         self._home = GOOGLE if isinstance(self.source, GoogleCredentials) else ""
         if isinstance(self.source, AzureCredentials) and not self._hosts:
             self._home = AZURE
+        #: Whether the credentials sign requests, and are not sent.
+        self.signs = isinstance(self.source, AwsCredentials)
+        if self.signs and not self._hosts:
+            self._home = BEDROCK_HOST
         if not (self._hosts or self._home):
             raise InvalidRequest("credentials need credential_hosts, the hosts that may have them")
 
-    def may_go_to(self, url: Any) -> bool:
+    def may_go_to(self, url: Any, authorization: str = "") -> bool:
+        if self.signs and not self._hosts and re.match(_SIGNED_FOR_BEDROCK, authorization):
+            return True
         if self._home and url.scheme == "https" and re.fullmatch(self._home, url.host):
             return True
         port = url.port or (443 if url.scheme == "https" else 80)

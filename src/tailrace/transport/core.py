@@ -13,6 +13,7 @@ from tailrace.credentials import Credentials
 from tailrace.pipeline.errors import Error, InvalidRequest
 from tailrace.pipeline.host import Host
 from tailrace.pipeline.run.waiting import BlockingHost
+from tailrace.pipeline.turn import Turn
 from tailrace.stages.request.reasoning_store import ReasoningStore
 from tailrace.transport.bearer import Bearer
 from tailrace.transport.failures import refuse
@@ -21,6 +22,7 @@ from tailrace.transport.owners import SCOPE_HEADER, account_of
 from tailrace.transport.responding import admit_unread, parse, read_json, respond
 from tailrace.transport.runtimes import habits_of
 from tailrace.transport.settings import TransportSettings
+from tailrace.transport.signed import has_other_proof, is_signed
 
 
 class TransportCore:
@@ -28,7 +30,7 @@ class TransportCore:
 
     `inner` is closed with this transport. With `credentials`, requests to `credential_hosts` get
     their bearer from the auth pump. A Google token also goes to Google's model hosts, and
-    an Azure one goes to Azure's if none are named.
+    an Azure one goes to Azure's if none are named. `AwsCredentials` sign requests to Bedrock.
 
     `store` keeps reasoning for runtimes that drop it; None turns that off. `scope` separates users
     who share a key, as does a request's `x-tailrace-scope` header, which is not sent on.
@@ -99,10 +101,23 @@ class TransportCore:
         target = assembly.target(route.protocol.name, host, route.model(body.body), rules_of)
         turn = assembly.turn(body.request, target, self._host)
         turn.account = partial(account_of, request, route)
-        if self._bearer is not None and self._bearer.may_go_to(url):
-            turn.credentials = self._bearer.source
-        exchange = HttpxExchange(self._settings, request, route, body, turn)
+        exchange = self._authorise(request, turn)(self._settings, request, route, body, turn)
         return response_to(request, await respond(exchange))
+
+    def _authorise(self, request: Any, turn: Turn) -> type[HttpxExchange]:
+        """Give a turn the credentials that its host may have, and choose who will send it."""
+        bearer, authorization = self._bearer, request.headers.get("authorization", "")
+        if bearer is not None and not bearer.may_go_to(request.url, authorization):
+            bearer = None
+        if bearer is not None and not bearer.signs:
+            turn.credentials = bearer.source
+        elif bearer or (authorization.startswith("AWS4-HMAC") and is_signed(request, turn)):
+            if not has_other_proof(request):
+                from tailrace.transport.sigv4 import SigV4Exchange
+
+                turn.credentials = bearer.source if bearer else None
+                return SigV4Exchange
+        return HttpxExchange
 
     async def _handle_unread(self, request: Any, route: Route, host: str, error: Exception) -> Any:
         """Send on a model request that no stage can read, unless one of the user's must see it."""

@@ -81,8 +81,15 @@ def for_library(error: Error, library: Any) -> Exception:
     theirs = _their_class(error, library)
     if theirs is None or error.from_stage:
         return error
-    both = _both(type(error), theirs)(str(error))  # type: ignore[arg-type]
-    both.__dict__.update(error.__dict__)
+    return as_also(error, theirs)
+
+
+def as_also(error: Error, theirs: type) -> Exception:
+    """Copy an error into a class that is both its own and another library's."""
+    kind = _both(type(error), theirs)  # type: ignore[arg-type]
+    both = kind.__new__(kind)  # Their constructor may want other arguments.
+    both.args = (str(error),)
+    both.__dict__.update(error.__dict__, _request=None)  # httpx's would have set that.
     return both
 
 

@@ -9,6 +9,7 @@ from tailrace.adapters.protocols.registry import Route
 from tailrace.adapters.providers.endpoints import Address, secret_of, secrets_in, token_headers
 from tailrace.adapters.providers.sdks import retries_any_exception
 from tailrace.pipeline.errors import Error
+from tailrace.pipeline.messages import Json
 from tailrace.pipeline.turn import Turn
 from tailrace.transport import failures
 from tailrace.transport.answer import Body, HttpAnswer
@@ -25,7 +26,7 @@ class HttpxExchange(Exchange):
     def __init__(
         self, settings: TransportSettings, request: Any, route: Route, body: ParsedBody, turn: Turn
     ) -> None:
-        if is_signed(request, turn):
+        if not isinstance(turn, SignedTurn) and is_signed(request, turn):
             turn = SignedTurn(turn, settings.assembly.guards_requests)
         user_agent = request.headers.get("user-agent", "")
         super().__init__(settings, route.protocol, turn, route.streams(body.body), user_agent)
@@ -34,7 +35,10 @@ class HttpxExchange(Exchange):
         self._body = body
 
     def address(self, turn: Turn) -> Address:
-        request, headers, body = self._request, self._headers(), self._body.write(turn)
+        return self._address_of(self._body.write(turn))
+
+    def _address_of(self, body: Json) -> Address:
+        request, headers, turn = self._request, self._headers(), self.turn
         if isinstance(turn, SignedTurn) and body != self._body.body:
             raise turn.refuse_edit()
         secret = secret_of(turn.token) if turn.token else None

@@ -1,7 +1,7 @@
 """Works out whose request this is, so that stored reasoning goes back only to its owner."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +11,7 @@ from tailrace.pipeline.messages import Json
 from tailrace.pipeline.turn import Turn
 
 SCOPE_HEADER = "x-tailrace-scope"
+_SIGNING_KEY = re.compile(r"AWS4-\S+ Credential=([^/]+)/")
 _WHO = re.compile(
     r"user(?!.?agent)|jwt|assertion|oidc|identi|principal|email|customer"
     r"|account|tenant|organi[sz]ation|project|workspace",
@@ -30,8 +31,7 @@ def owner_of(
     header_scope: str | None,
 ) -> object:
     """Say who is asking, and whom. `headers` are about to be signed, and `pairs` are the query."""
-    # Load balancers set cookies between turns, so one counts only when it is the sole credential.
-    secrets = secrets_in({name: value for name, value in headers.items() if name != "cookie"})
+    secrets = _lasting_secrets(headers)
     if turn.token is not None:
         secrets.append(turn.token.identity or turn.token.value)
     query = sorted(pair for pair in pairs if pair[0] != "alt")
@@ -46,9 +46,17 @@ def owner_of(
 
 def account_of(request: Any, route: Route) -> object:
     """Return the path and the keys, which decide what a host's model accepts."""
-    headers = {name: value for name, value in request.headers.items() if name != "cookie"}
     keys = request.url.params.get_list("key") if request.url.query else ()
-    return route.resource, sorted([*secrets_in(headers), *keys])
+    return route.resource, sorted([*_lasting_secrets(request.headers), *keys])
+
+
+def _lasting_secrets(given: Mapping[str, str]) -> list[str]:
+    """Return the proofs of who is asking that stay the same from turn to turn."""
+    # Load balancers set cookies between turns, so one counts only when it is the sole credential.
+    headers = {name: value for name, value in given.items() if name != "cookie"}
+    if signed := _SIGNING_KEY.match(headers.get("authorization", "")):
+        headers["authorization"] = signed[1]
+    return secrets_in(headers)
 
 
 def _identities(fields: object) -> list[tuple[str, object]]:

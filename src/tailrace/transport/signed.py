@@ -40,6 +40,12 @@ def is_signed(request: Any, turn: Turn) -> bool:
     return turn.credentials is None and bool(_SCHEME.match(headers.get("authorization", "")))
 
 
+def has_other_proof(request: Any) -> bool:
+    """Say whether a request has a proof of its body that signing again would not replace."""
+    names = set(filter(_holds_proof, request.headers.keys())) - {"x-amz-content-sha256"}
+    return bool(names) or b"x-amz-signature=" in request.url.query.lower()
+
+
 @lru_cache(maxsize=256)
 def _holds_proof(header: str) -> bool:
     return bool(_PROOF.search(header))
@@ -63,8 +69,14 @@ class SignedTurn(Turn):
         self._withheld = _EDITS - {"content_sanitized"} if guarded else _EDITS
         self._request_faults: set[str] = set()
         if self.cache == "auto" and self.profile.cache_places:
-            self.cache = "off"
-            self.notify("request_signed", "the body is signed, so no cache markers were placed")
+            self.withhold_markers()
+
+    def withhold_markers(self) -> None:
+        self.cache = "off"
+        self.notify("request_signed", "the body is signed, so no cache markers were placed")
+
+    def withhold(self, kind: RepairKind) -> None:
+        self.notify_once("request_signed", f"the body is signed, so {kind} was not applied")
 
     def repair(self, kind: RepairKind, text: str, level: int | None = logging.INFO) -> bool:
         if not self.attempts:
@@ -73,7 +85,7 @@ class SignedTurn(Turn):
         is_for_reply = kind == "wire_form" and text not in self._request_faults
         if is_for_reply or kind not in self._withheld or not self.allows(kind):
             return super().repair(kind, text, level)
-        self.notify_once("request_signed", f"the body is signed, so {kind} was not applied")
+        self.withhold(kind)
         return False
 
     def refuse_edit(self) -> Error:

@@ -1,0 +1,1 @@
+"""Amazon Web Services: its settings, credentials and signatures, and Bedrock."""

@@ -1,0 +1,122 @@
+"""AWS's settings, from its variables and shared files.
+
+They are read here because botocore takes a third of a second to import, and an API key needs none.
+"""
+
+import configparser
+import os
+import re
+from contextlib import suppress
+
+from tailrace.pipeline.errors import InvalidRequest
+
+Section = dict[str, str]
+API_KEY = "AWS_BEARER_TOKEN_BEDROCK"
+# The start of a region's name, and its partition's domain and dual-stack domain.
+_PARTITIONS = (
+    ("cn-", "amazonaws.com.cn", "api.amazonwebservices.com.cn"),
+    ("eusc-", "amazonaws.eu", "api.amazonwebservices.eu"),
+    ("us-iso-", "c2s.ic.gov", "api.aws.ic.gov"),
+    ("us-isob-", "sc2s.sgov.gov", "api.aws.scloud"),
+    ("us-isof-", "csp.hci.ic.gov", "api.aws.hci.ic.gov"),
+    ("eu-isoe-", "cloud.adc-e.uk", "api.cloud-aws.adc-e.uk"),
+    ("", "amazonaws.com", "api.aws"),
+)
+_DOMAINS = "|".join(re.escape(domain) for _, *domains in _PARTITIONS for domain in domains)
+#: Bedrock's own hosts, with those of private endpoints in a VPC.
+BEDROCK_HOST = (
+    r"(?:vpce-[a-z0-9-]+\.)?bedrock-(?P<kind>runtime|mantle)(?:-fips)?"
+    rf"\.(?P<region>[a-z]+(?:-[a-z]+)+-\d+)\.(?:vpce\.)?(?:{_DOMAINS})(?::443)?"
+)
+
+
+def variable(*names: str) -> str:
+    """Return the first of these variables that is set."""
+    return next((value for name in names if (value := os.environ.get(name, "").strip())), "")
+
+
+def _path(name: str, usual: str) -> str:
+    return os.path.expanduser(os.path.expandvars(variable(name) or usual))
+
+
+def _shared_files() -> tuple[str, str]:
+    return (
+        _path("AWS_CONFIG_FILE", "~/.aws/config"),
+        _path("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
+    )
+
+
+def _sections(path: str) -> dict[str, Section]:
+    """Read a file as far as it can be read. botocore reports its faults, if it needs the file."""
+    parser = configparser.RawConfigParser(strict=False)
+    with suppress(configparser.Error, UnicodeError):
+        parser.read(path, "utf-8-sig")
+    names = parser.sections()
+    return {" ".join(re.sub("[\"']", "", name).split()): dict(parser[name]) for name in names}
+
+
+class Config:
+    """The shared files as they are now. `name` is the profile in use."""
+
+    def __init__(self, profile: str | None = None) -> None:
+        self.name = profile or variable("AWS_DEFAULT_PROFILE", "AWS_PROFILE") or "default"
+        self._sections, keys = map(_sections, _shared_files())
+        self.profiles = {
+            name.removeprefix("profile "): section
+            for name, section in self._sections.items()
+            if name == "default" or name.startswith("profile ")
+        }
+        for name, section in keys.items():
+            self.profiles[name] = self.profiles.get(name, {}) | section
+        self.profile = self.profiles.get(self.name, {})
+
+    def region(self) -> str:
+        return variable("AWS_REGION", "AWS_DEFAULT_REGION") or self.profile.get("region", "")
+
+    def configured_url(self) -> str:
+        """Return the URL that the settings put in place of Bedrock's, if any."""
+        if self._is_on("ignore_configured_endpoint_urls"):
+            return ""
+        services = self._sections.get(f"services {self.profile.get('services')}", {})
+        own = re.search(r"^endpoint_url\s*=\s*(\S+)", services.get("bedrock_runtime", ""), re.M)
+        in_files = own[1] if own else self.profile.get("endpoint_url", "")
+        return variable("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL") or in_files
+
+    def bedrock_host(self, region: str) -> str:
+        if not re.fullmatch(r"[a-z][a-z0-9-]*", region):  # It becomes part of the host.
+            raise InvalidRequest(f"{region!r} is not a region, such as us-east-1")
+        domains = next(domains for start, *domains in _PARTITIONS if region.startswith(start))
+        fips = "-fips" * self._is_on("use_fips_endpoint")
+        return f"bedrock-runtime{fips}.{region}.{domains[self._is_on('use_dualstack_endpoint')]}"
+
+    def source_profile(self) -> str:
+        """Name the profile whose login is behind this one, through any roles that it assumes."""
+        name = self.name
+        for _ in self.profiles:  # Bounded, since profiles can name each other.
+            name = self.profiles.get(name, {}).get("source_profile", name)
+        return name
+
+    def profile_with_key(self, key_id: str) -> str | None:
+        """Name the profile that holds an access key. The one in use comes first."""
+        holders = [n for n, p in self.profiles.items() if p.get("aws_access_key_id") == key_id]
+        return self.name if self.name in holders else next(iter(holders), None)
+
+    def _is_on(self, setting: str) -> bool:
+        return (
+            variable(f"AWS_{setting.upper()}") or self.profile.get(setting, "")
+        ).lower() == "true"
+
+
+def file_states() -> frozenset[tuple[str, int, int, int]]:
+    """Return the path, inode, size and time of change of each file that a login may rewrite."""
+    paths = list(_shared_files())
+    logins = _path("AWS_LOGIN_CACHE_DIRECTORY", "~/.aws/login/cache")
+    for folder in (os.path.expanduser("~/.aws/sso/cache"), logins):
+        with suppress(OSError):
+            paths += [os.path.join(folder, name) for name in os.listdir(folder)]
+    states = set()
+    for path in paths:
+        with suppress(OSError):
+            status = os.stat(path)
+            states.add((path, status.st_ino, status.st_size, status.st_ctime_ns))
+    return frozenset(states)

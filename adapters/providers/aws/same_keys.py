@@ -1,0 +1,51 @@
+"""Looks for the secret behind a signature, so that a request can be signed again by its author."""
+
+from collections.abc import Hashable
+from contextlib import suppress
+
+from tailrace.adapters.providers.aws.config import Config, variable
+from tailrace.adapters.providers.aws.credentials import AwsCredentials
+from tailrace.adapters.providers.aws.signing import AwsKeys
+from tailrace.pipeline.credentials import CredentialSource, Token
+
+#: It is cached as keys would be, so the search is not made for every request.
+_NOT_FOUND = Token("none")
+
+
+class SameKeys(CredentialSource):
+    """Gives `AwsKeys` with this id, or a token that is not `AwsKeys`. It never gives other keys."""
+
+    def __init__(self, key_id: str, session_token: str) -> None:
+        self._key_id = key_id
+        self._session_token = session_token
+        self._chain = AwsCredentials()
+
+    def key(self) -> Hashable:
+        return SameKeys, self._key_id, self._session_token
+
+    def fingerprint(self) -> Hashable:
+        return self._chain.fingerprint()
+
+    def mint(self) -> Token:
+        with suppress(Exception):  # The request can still go as it came.
+            if secret := self._secret():
+                return AwsKeys(self._key_id, secret_key=secret, session_token=self._session_token)
+        return _NOT_FOUND
+
+    def _secret(self) -> str | None:
+        from botocore.session import Session
+
+        config = Config()
+        if variable("AWS_ACCESS_KEY_ID") == self._key_id:
+            return variable("AWS_SECRET_ACCESS_KEY")
+        if (name := config.profile_with_key(self._key_id)) is not None:
+            return config.profiles[name].get("aws_secret_access_key")
+        # Only a program gives lasting keys, so no metadata service is asked about those.
+        if not (self._session_token or "credential_process" in config.profile):
+            return None
+        credentials = Session().get_credentials()
+        # A role or an SSO login gives new keys each time, and may prompt for a code.
+        if credentials.method == "sso" or "assume-role" in credentials.method:
+            return None
+        keys = credentials.get_frozen_credentials()
+        return str(keys.secret_key) if keys.access_key == self._key_id else None
