@@ -36,8 +36,9 @@ class Attempt:
 
 def masked(data: bytes, secrets: Collection[str]) -> bytes:
     """Mask the credentials in what was sent or received. Very short ones stand for having none."""
-    for secret in sorted(secrets, key=len, reverse=True):
+    for secret in sorted(set(secrets), key=len, reverse=True):
         if len(secret) > 5:
             plain = secret.encode(errors="replace")
-            data = data.replace(plain, b"[key]").replace(plain.replace(b"/", b"\\/"), b"[key]")
+            for spelling in {plain, plain.replace(b"/", b"\\/")}:
+                data = data.replace(spelling, b"[key]")
     return data

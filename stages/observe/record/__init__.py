@@ -43,53 +43,65 @@ class Record(Stage):
             raise errors.InvalidRequest(f"keep must be one of {', '.join(get_args(Keep))}")
         if type(max_bytes) is not int or max_bytes <= 0:
             raise errors.InvalidRequest("max_bytes must be a whole number above 0")
+        if not isinstance(folder, str | os.PathLike) or "\0" in str(folder):
+            raise errors.InvalidRequest("folder must be a path")
         self._keep = keep
         self._folder = Folder(folder, max_bytes)
 
     def on_attempt(self, turn: Turn) -> None:
-        body, room, earlier = bytearray(), self._folder.max_bytes, turn.attempt.on_bytes
-
-        def add(chunk: bytes) -> None:
-            if len(body) <= room:
-                body.extend(chunk)
-            if earlier is not None:
-                earlier(chunk)
-
-        turn.attempt.on_bytes = add
+        tape = _Tape(turn.attempt, self._folder.max_bytes)
         # This one may be called off before it is sent, and then the one before it is the last.
-        sent = [pair for pair in turn.state.get(self, ()) if pair[0].content]
-        turn.state[self] = [*sent[-1:], (turn.attempt, body)]
+        turn.state[self] = (self._last_sent(turn), tape)
 
     def on_end(self, turn: Turn, outcome: Outcome) -> Awaitable[None] | None:
-        sent = [pair for pair in turn.state.pop(self, ()) if pair[0].content]
+        tape, turn.attempt.on_bytes = self._last_sent(turn), None
         is_repaired = self._keep == "repaired" and outcome.stats.repairs
-        if not (sent and (outcome.error or is_repaired or self._keep == "all")):
+        if tape is None or not (outcome.error or is_repaired or self._keep == "all"):
             return None
         if not isinstance(turn.host, BlockingHost):
-            return self._save_in_thread(turn, outcome, *sent[-1])
-        _report(turn, self._save(turn, outcome, *sent[-1]))
+            return self._save_in_thread(turn, outcome, tape)
+        _report(turn, self._save(turn, outcome, tape))
         return None
 
-    async def _save_in_thread(
-        self, turn: Turn, outcome: Outcome, attempt: Attempt, body: bytearray
-    ) -> None:
-        """A slow disk must not hold up the other turns on the loop."""
-        _report(turn, await anyio.to_thread.run_sync(self._save, turn, outcome, attempt, body))
+    def _last_sent(self, turn: Turn) -> "_Tape | None":
+        tapes = reversed(turn.state.pop(self, ()))
+        return next((tape for tape in tapes if tape and tape.attempt.content), None)
 
-    def _save(self, turn: Turn, outcome: Outcome, attempt: Attempt, body: bytearray) -> str | None:
+    async def _save_in_thread(self, turn: Turn, outcome: Outcome, tape: "_Tape") -> None:
+        """A slow disk must not hold up the other turns on the loop."""
+        _report(turn, await anyio.to_thread.run_sync(self._save, turn, outcome, tape))
+
+    def _save(self, turn: Turn, outcome: Outcome, tape: "_Tape") -> str | None:
         """Write a recording, or return why that could not be done."""
+        attempt = tape.attempt
         request, found = without_credentials(attempt.content)
         secrets = (*attempt.secrets, *found)
-        reply = masked(given := _head(attempt) + body, secrets)
-        # Masking spoils a binary frame's checksum.
-        is_spoilt = body.startswith(b"\0") and reply != given
+        reply = masked(given := b"".join([_head(attempt), *tape.chunks]), secrets)
+        is_spoilt = given.startswith(b"\0") and reply != given  # Binary frames have checksums.
         about = msgspec.json.format(dumps(_about(turn, outcome, attempt, is_spoilt))) + b"\n"
         files = {TURN: masked(about, secrets), REQUEST: masked(request, secrets), REPLY: reply}
         try:
-            self._folder.add(turn.id, files, is_whole=len(body) <= self._folder.max_bytes)
+            self._folder.add(turn.id, files, is_whole=tape.room >= 0)
         except OSError as error:
             return error.strerror or type(error).__name__
         return None
+
+
+class _Tape:
+    """Keeps an attempt's response for as long as there is `room`."""
+
+    def __init__(self, attempt: Attempt, room: int) -> None:
+        self.attempt = attempt
+        self.room = room
+        self.chunks: list[bytes] = []
+        self._next, attempt.on_bytes = attempt.on_bytes, self._add
+
+    def _add(self, chunk: bytes) -> None:
+        self.room -= len(chunk)
+        if self.room >= 0:
+            self.chunks.append(chunk)
+        if self._next is not None:
+            self._next(chunk)
 
 
 def _report(turn: Turn, problem: str | None) -> None:
