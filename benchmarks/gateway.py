@@ -99,7 +99,7 @@ async def _compare(run: Run, session, name: str, doors: dict[str, Door]) -> None
 async def _seconds(run: Run, session, door: Door, protocol: str, items: list, case: Case) -> float:
     body = {"model": door.model, "stream": True, "max_tokens": 4096, "messages": items}
     content, url = json.dumps(body).encode(), door.url + _PATHS[protocol]
-    headers = {"content-type": "application/json", "authorization": "Bearer any"}
+    headers = {"content-type": "application/json", "authorization": f"Bearer {programs.KEY}"}
 
     async def stream() -> bytes:
         for _ in range(case.turns):

@@ -5,6 +5,7 @@ Each takes the base URL of a chat upstream for each name, and yields where to as
 
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -19,6 +20,8 @@ from benchmarks.wire import MODEL
 
 NGINX = ROOT / ".tools" / "proxies" / "sbin" / "nginx"
 PEERS = ROOT / ".tools" / "peers"
+#: LiteLLM does not start without one.
+KEY = f"sk-{secrets.token_hex(32)}"
 _TENSORZERO = """
 import sys, time
 from tensorzero.tensorzero import _start_http_gateway
@@ -176,6 +179,10 @@ def litellm(upstreams: dict[str, str]):
     command = [PEERS / "litellm/bin/litellm", "--host", "127.0.0.1", "--port", port := free_port()]
     files = {"peer.yaml": json.dumps({"model_list": models})}
     with program(
-        [*command, "--config", "peer.yaml"], files, port, LITELLM_LOCAL_MODEL_COST_MAP="True"
+        [*command, "--config", "peer.yaml"],
+        files,
+        port,
+        LITELLM_LOCAL_MODEL_COST_MAP="True",
+        LITELLM_MASTER_KEY=KEY,
     ) as (process, _):
         yield {name: Door(f"http://127.0.0.1:{port}", name, process.pid) for name in upstreams}
