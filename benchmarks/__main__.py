@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benchmarks import (
     gateway,
+    guards,
     observers,
     production,
     refusals,
@@ -28,6 +29,7 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         stages.stages,
+        guards.guards,
         streaming.burst,
         streaming.paced,
         streaming.content,

@@ -28,6 +28,8 @@ class Attempt:
     error: Error | None = None
     #: What stopped the reading of the response's body, if it did not simply end.
     cut_by: Error | None = None
+    #: A stage has found something in the response that must not be kept.
+    holds_secret = False
     #: A stage may set this, to be given each piece of the response's body, decompressed.
     on_bytes: Callable[[bytes], object] | None = None
     #: A stage may set this, to be entered while the request is sent and its headers are awaited.

@@ -59,6 +59,7 @@ def clearance(turn: Turn, fields: Json) -> bool | None:
 
 def note_change(turn: Turn) -> None:
     """Count the reply as changed, since a stage objects to fields that are in no event."""
+    turn.attempt.holds_secret = True
     for given in _inputs(turn):
         given.changed.add(ev.Metadata)
 

@@ -78,6 +78,8 @@ class Record(Stage):
         secrets = (*attempt.secrets, *found)
         reply = masked(given := b"".join([_head(attempt), *tape.chunks]), secrets)
         is_spoilt = given.startswith(b"\0") and reply != given  # Binary frames have checksums.
+        if attempt.holds_secret:  # It may be spread over many frames, so it cannot be masked.
+            reply, is_spoilt = _head(attempt), True
         about = msgspec.json.format(dumps(_about(turn, outcome, attempt, is_spoilt))) + b"\n"
         files = {TURN: masked(about, secrets), REQUEST: masked(request, secrets), REPLY: reply}
         try:

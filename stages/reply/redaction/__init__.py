@@ -51,10 +51,15 @@ class Redact(Stage):
     def on_end(self, turn: Turn, outcome: Outcome) -> None:
         """Mask what an error quotes. Its `partial` is made of events, which are masked already."""
         error, masker = outcome.error, self._masker
-        if isinstance(error, Error):
-            error.args = tuple(map(masker.value, error.args))
+        if not isinstance(error, Error):
+            return
+        quoted: list[object] = [error.args]
+        error.args = tuple(map(masker.value, error.args))
         if isinstance(error, MalformedStream):
+            quoted += error.raw_arguments, (error.frame or b"").decode(errors="replace")
             error.raw_arguments = tuple(map(masker.arguments, error.raw_arguments))
             error.frame = None  # It may hold a part of a match, which no pattern would find.
         if isinstance(error, ProviderError):
+            quoted.append(error.body)
             error.message, error.body = masker.text(error.message), masker.fields(error.body)
+        turn.attempt.holds_secret |= masker.fields(quoted) is not quoted

@@ -70,6 +70,9 @@ class Redactor(Processor):
             self._changed.add(held.index)
             self.turn.notify_once("redacted", "left out what could have been the start of a match")
             yield from self._release()
+        for scanner in self._scanners.values():  # What was left out may be a match already.
+            scanner.feed("", is_last=True)
+            self.turn.attempt.holds_secret |= bool(scanner.edits)
 
     def _scan(self, event: ev.BlockEvent) -> None:
         ended, self._ended = self._ended, None
@@ -134,4 +137,5 @@ class Redactor(Processor):
         return new
 
     def _report(self) -> None:
+        self.turn.attempt.holds_secret = True
         self.turn.notify_once("redacted", "masked text in the reply")

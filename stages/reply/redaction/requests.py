@@ -28,12 +28,15 @@ _TEXT_FILE = re.compile(r"text/|application/(.*\+)?(json|xml|yaml|x-yaml|toml)")
 
 
 def masked_request(request: Request, masker: Masker, turn: Turn) -> Request:
+    output = request.output
     try:
         messages = [_masked_message(message, masker, turn) for message in request.messages]
         return edited(
             request,
             messages=_kept(request.messages, messages),
             tools=_kept(request.tools, [_masked_tool(tool, masker) for tool in request.tools]),
+            native_tools=tuple(masker.settings(request.native_tools)),
+            output=output and edited(output, schema=masker.settings(output.schema)),
             wire=masker.wire(request.wire, only_prose=True),
             extra=masker.settings(request.extra),
         )
