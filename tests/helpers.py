@@ -11,10 +11,11 @@ import pytest
 import tailrace
 from tailrace.pipeline.run.waiting import run_now
 from tailrace.testing import check_grammar
+from tests.bedrock import wire
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
-PROTOCOLS = ("chat", "responses", "anthropic", "gemini")
+PROTOCOLS = ("chat", "responses", "anthropic", "gemini", "bedrock")
 ERROR_KINDS = {
     "provider": tailrace.ProviderError,
     "truncated": tailrace.TruncatedStream,
@@ -23,6 +24,7 @@ ERROR_KINDS = {
 
 both_backends = pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
+each_sse_protocol = pytest.mark.parametrize("protocol", [p for p in PROTOCOLS if p != "bedrock"])
 FAST_RETRY = tailrace.Retry(backoff=0.001)
 WEATHER = tailrace.Tool(
     "weather",
@@ -42,6 +44,7 @@ def path_of(protocol, stream=True):
     """The path of a request for the model `m`."""
     action = "streamGenerateContent?alt=sse" if stream else "generateContent"
     paths = {"chat": "/v1/chat/completions", "responses": "/v1/responses"}
+    paths["bedrock"] = "/model/m/converse" + "-stream" * stream
     return {**paths, "anthropic": "/v1/messages", "gemini": f"/v1beta/models/m:{action}"}[protocol]
 
 
@@ -49,6 +52,8 @@ def request_body(protocol, stream=True, text="Hi"):
     """The smallest request for the model `m`."""
     if protocol == "gemini":
         return {"contents": [{"role": "user", "parts": [{"text": text}]}]}
+    if protocol == "bedrock":
+        return {"messages": [{"role": "user", "content": [{"text": text}]}]}
     key = "input" if protocol == "responses" else "messages"
     return {"model": "m", key: [{"role": "user", "content": text}], "stream": stream}
 
@@ -116,6 +121,18 @@ def cut(data, seed, largest=40):
 def sse(*payloads):
     lines = (p if isinstance(p, str) else json.dumps(p) for p in payloads)
     return "".join(f"data: {line}\n\n" for line in lines).encode()
+
+
+def reported(protocol, message, kind="overloaded_error", **fields):
+    """A failure inside a stream."""
+    if protocol == "bedrock":
+        name = "serviceUnavailableException" if "overloaded" in kind else "validationException"
+        return wire.event(name, "exception", message=message)
+    return sse({"type": "error", "error": {"type": kind, "message": message, **fields}})
+
+
+def keep_alive(protocol):
+    return wire.event("ping") if protocol == "bedrock" else b": alive\n\n"
 
 
 def chunk(finish=None, **delta):

@@ -6,6 +6,7 @@ from typing import Any
 from tailrace.adapters.protocols.edits.paths import values_at
 from tailrace.adapters.providers.errors import provider_error
 from tailrace.adapters.refusals.complaint import Complaint
+from tailrace.pipeline.field_rules import FieldRule
 from tailrace.pipeline.lessons import Lesson
 from tailrace.pipeline.signatures import reasoning_digests
 
@@ -37,6 +38,8 @@ _ROLES = (
     _when(_SYSTEM_FIRST, r"(role|unexpected).{0,20}\bsystem\b", system_messages="leading"),
     _when(_SYSTEM_FIRST, r"(one|single|multiple) system", system_messages="single"),
     _when(r"role \W?user\W? after role \W?tool", user_after_result=False),
+    _when(r"tool.?result blocks.{0,40}same turn", files_after_results=False),
+    _when(r"tool.?result blocks.{0,40}same turn", user_after_result=False),
     _when(
         r"\balternat(e|ing)\b|(successive|consecutive) (user|assistant|messages)",
         alternating_roles=True,
@@ -45,6 +48,7 @@ _ROLES = (
     _when(r"roles must alternate", user_after_result=False),
     _when(r"function call turn comes immediately after", user_turn="before_calls"),
     _when(r"no user (query|message)|at least one user", user_turn="required"),
+    _when(r"conversation must start with a user", user_turn="first"),
     _when(r"(first message|start with|begin with).{0,40}\buser", alternating_roles=True),
     _when(
         r"not support.{0,30}prefill|prefill.{0,40}(not supported|incompatible)|expected last role",
@@ -98,6 +102,10 @@ _CALLS = (
         r"tools.{0,30}(defined|required|provided|specified) (when|if)",
         calls_need_tools=True,
     ),
+    _when(
+        r"support the (\S*toolResult\.)?status field",
+        field_rules=(FieldRule("messages[].content[].toolResult.status"),),
+    ),
 )
 _REASONING = (
     _when(
@@ -105,6 +113,8 @@ _REASONING = (
         r"without a corresponding \W?\w+_tool_result",
         unsigned_thinking=False,
     ),
+    _when(r"support the \S*signature field", stored_reasoning="unsigned"),
+    _when(r"(support the|cannot contain|key) \W?reasoning ?Content", stored_reasoning="none"),
     _when(r"final block.{0,60}thinking", trailing_thinking=False),
     _when(
         r"missing.{0,20}thought.?signature|thought.?signature.{0,20}missing",

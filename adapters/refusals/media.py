@@ -13,7 +13,7 @@ from tailrace.pipeline.messages import File, Image, type_name
 
 _KINDS: dict[str, tuple[type, ...]] = {
     r"\bimage|input_image|\bvision|multi.?modal|mmproj": (Image,),
-    r"\bpdf\b|document|\bfile\b|input_file": (File,),
+    r"\bpdf\b|document|\bfile\b|input_file|(video|audio) content block": (File,),
     r"media.?type|mime.?type|inline.?data": (Image, File),
 }
 _TROUBLE = (
@@ -25,7 +25,7 @@ _NONE_AT_ALL = (
     r"|(not|n't) (support|accept) (\w+ )?(images?|vision|multi.?modal|files?|pdfs?)"
     r"( (input|content)s?)?\W*($|\.|for|in |with)"
     r"|(image|image_url|vision|file|pdf)s?\W?( (input|content)s?( modality| type)?)? (is|are) not"
-    r" (supported|enabled)|at most 0 image"
+    r" (supported|enabled)|at most 0 image|support the image content block"
 )
 #: The refusal is of some media only.
 _SOME = (
@@ -33,6 +33,7 @@ _SOME = (
     r"|\bimage/|\b(tool|system|assistant) (message|result)|multiple|more than"
 )
 _IN_A_RESULT = r"role \W?tool|tool\W? (message|role|result)|only allowed.{0,40}user|function.?resp"
+_IN_A_RESULT += "|toolResult"
 _UNITS = {"kb": 1024, "mb": 1024 * 1024, "bytes": 1}
 _Media = list[Image | File]
 

@@ -26,6 +26,7 @@ _PROMPT = (
     r"(input|prompt)[ _](tokens|length|token count)\W{1,4}#",
 )
 _TOTAL = (r"requested (about |a total of )?# tokens",)
+_SETTINGS = ("generationconfig", "inferenceconfig")
 #: With less room than this the history needs shortening, which the caller should hear.
 _LEAST_ROOM = 512
 
@@ -35,7 +36,7 @@ def _limits(complaint: Complaint) -> list[BodyField]:
         place
         for place in complaint.parameters
         if re.fullmatch(TOKEN_LIMIT, plain(place.key)) and type(place.value) is int
-        if len(place.steps) == 1 or plain(str(place.steps[0])) == "generationconfig"
+        if len(place.steps) == 1 or plain(str(place.steps[0])) in _SETTINGS
     ]
 
 

@@ -61,7 +61,8 @@ def build_request(messages: Messages, parameters: Parameters, codec: RequestCode
         extra = without(extra, key)
     tools, native_tools = _read_tools(parameters.get("tools") or ())
     # Call recovery must know the choice, however it was given.
-    declared = codec.read_tools(extra) if extra and extra.get("tools") else (tools, native_tools)
+    in_extra = codec.read_tools(extra or {})
+    declared = in_extra if any(in_extra) else (tools, native_tools)
     choice = _read_choice(parameters.get("tool_choice") or _choice_in(extra, codec), declared[0])
     if choice and choice.mode == "required" and not any(declared):
         raise InvalidRequest("tool_choice requires a call, but there are no tools")
@@ -139,10 +140,12 @@ def _read_tools(given: Iterable[Any]) -> tuple[tuple[Tool, ...], tuple[Json, ...
 
 def _read_function(definition: Json) -> Tool | None:
     """Read a function in any protocol's form. Its `wire` has only what has no typed field."""
-    if (tool := read_tool(definition, "")) is None:
-        owner = recognise(lambda protocol: protocol.codec.plain_tool(definition) is not definition)
-        return _read_function(owner.codec.plain_tool(definition)) if owner else None
-    rest = without(definition, "type", "function", *TOOL_FIELDS)
+    plain = definition
+    if (tool := read_tool(plain, "")) is None:
+        owner = recognise(lambda protocol: protocol.codec.recognises_tool(definition))
+        if owner is None or not (tool := read_tool(plain := owner.codec.plain_tool(plain), "")):
+            return None
+    rest = without(plain, "type", "function", *TOOL_FIELDS)
     if isinstance(function := definition.get("function"), dict):
         function = without(function, *TOOL_FIELDS)
     if not (rest or function):

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from typing import Any, NamedTuple, Unpack
 
 import anyio.lowlevel
+from msgspec.structs import replace
 
 from tailrace.adapters.http.base import Response, close_iterator
 from tailrace.adapters.protocols.body import ParsedBody
@@ -155,9 +156,9 @@ def repair_messages(
     `target` is a URL, or a model's name as `Model` takes it.
     """
     assembly, given = Assembly(**options), tuple(read_messages(messages))
-    turn = assembly.turn(
-        Request(given), find_target(assembly, target, protocol, {}), BlockingHost()
-    )
+    found = find_target(assembly, target, protocol, {})
+    profile = replace(found.profile, calls_need_tools=False)  # The tools are not known here.
+    turn = assembly.turn(Request(given), replace(found, profile=profile), BlockingHost())
     run_now(assembly.driver.prepare(turn))
     run_now(turn.run_callbacks())
     repaired = turn.request.messages

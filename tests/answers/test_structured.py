@@ -212,7 +212,7 @@ async def test_a_type_comes_back_as_an_instance(serve, protocol, kind):
     provider = serve(Answer(Thinking(DRAFT), GOOD))
     async with provider.model(protocol=protocol) as model:
         assert await model.structured("q", kind) == kind(**FIG)
-    assert b'"litres":{' in provider.requests[0].content
+    assert b'"litres":{' in provider.requests[0].content.replace(b"\\", b"")
 
 
 async def test_the_default_request_has_the_format_and_reasoning_off(serve):

@@ -8,8 +8,11 @@ import pytest
 import tailrace
 from tailrace import Image, Opaque, Text, Thinking, Usage
 from tests.bedrock.wire import (
+    CITATION,
     NOVA,
     OPENING,
+    RICH,
+    SERVER_TOOL,
     call,
     converse,
     delta,
@@ -20,15 +23,6 @@ from tests.bedrock.wire import (
     stop,
 )
 from tests.helpers import cut, decoded, drain, each
-
-CITATION = {"title": "policy", "sourceContent": [{"text": "20 days"}]}
-RICH = converse(
-    *(delta(0, text=""), stop(0)),
-    *(delta(1, reasoningContent={"text": "Hm"}), delta(1, reasoningContent={"signature": "c2ln"})),
-    *(stop(1), delta(2, citation=CITATION), delta(2, text="Twenty"), delta(2, text=" é"), stop(2)),
-    call(3, '{"city": "Oslo"}'),
-    reason="tool_use",
-)
 
 
 def read(data, **options):
@@ -131,10 +125,8 @@ def test_novas_thinking_tags_are_text_unless_a_profile_says_otherwise():
 
 
 def test_the_servers_own_tool_is_not_a_call():
-    result = start(1, toolResult={"toolUseId": "tooluse_0"}) + delta(1, toolResult=[{"text": "4"}])
-    data = converse(call(0, '{"x": 1}', "nova_code_interpreter", type="server_tool_use"), result)
-    outcome = read(data)
-    used, answered = outcome.message.blocks
+    outcome = read(SERVER_TOOL)
+    used, answered, _ = outcome.message.blocks
     assert (type(used), type(answered), outcome.message.finish) == (Opaque, Opaque, "stop")
     assert used.wire.data["toolUse"]["input"] == {"x": 1}
     assert answered.wire.data["toolResult"]["content"] == [{"text": "4"}]

@@ -5,8 +5,6 @@ import json
 import struct
 from zlib import crc32
 
-from botocore.eventstream import EventStreamBuffer
-
 from tailrace.testing import Raw
 
 CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
@@ -28,9 +26,13 @@ def framed(headers, payload=b"", more_headers=b""):
     return checked + struct.pack(">I", crc32(checked))
 
 
-def event(name, /, kind="event", more_headers=b"", **payload):
+def frame_of(name, payload, kind="event", more_headers=b""):
     headers = {f":{kind}-type": name, ":content-type": "application/json", ":message-type": kind}
-    return framed(headers, json.dumps({**payload, "p": "abcd"}).encode(), more_headers)
+    return framed(headers, json.dumps(payload).encode(), more_headers)
+
+
+def event(name, /, kind="event", more_headers=b"", **payload):
+    return frame_of(name, {**payload, "p": "abcd"}, kind, more_headers)
 
 
 def delta(index=0, **piece):
@@ -73,7 +75,28 @@ def refusal(message, status=400, code="ValidationException"):
 
 def read_by_botocore(data):
     """Return each frame's name and payload."""
+    from botocore.eventstream import EventStreamBuffer
+
     buffer = EventStreamBuffer()
     buffer.add_data(data)
     frames = [(m.headers, json.loads(m.payload)) for m in buffer]
     return [(h.get(":event-type") or h[":exception-type"], payload) for h, payload in frames]
+
+
+CITATION = {"title": "policy", "sourceContent": [{"text": "20 days"}]}
+RICH = converse(
+    *(delta(0, text=""), stop(0)),
+    *(delta(1, reasoningContent={"text": "Hm"}), delta(1, reasoningContent={"signature": "c2ln"})),
+    *(stop(1), delta(2, citation=CITATION), delta(2, text="Twenty"), delta(2, text=" é"), stop(2)),
+    call(3, '{"city": "Oslo"}'),
+    reason="tool_use",
+)
+SERVER_TOOL = converse(
+    call(0, '{"x": 1}', "nova_code_interpreter", type="server_tool_use"),
+    *(
+        start(1, toolResult={"toolUseId": "tooluse_0"}),
+        delta(1, toolResult=[{"text": "4"}]),
+        stop(1),
+    ),
+    *(start(2, image={"format": "png"}), delta(2, image={"source": {"bytes": "YQ=="}}), stop(2)),
+)

@@ -175,6 +175,9 @@ def wire_request(protocol, model="test-model"):
     if protocol == "gemini":
         declared = [{"name": name, "parametersJsonSchema": SCHEMA} for name in NAMES]
         return {"model": model, "tools": [{"functionDeclarations": declared}]}
+    if protocol == "bedrock":
+        specs = [{"toolSpec": {"name": name, "inputSchema": {"json": SCHEMA}}} for name in NAMES]
+        return {"model": model, "toolConfig": {"tools": specs}}
     forms = {
         "chat": lambda n: {"type": "function", "function": {"name": n, "parameters": SCHEMA}},
         "responses": lambda n: {"type": "function", "name": n, "parameters": SCHEMA},

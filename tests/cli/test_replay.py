@@ -34,6 +34,8 @@ def test_a_capture_reads_the_same_however_it_was_saved(run, protocol, whole):
     assert (clean["protocol"], clean["thinking"], clean["finish"]) == (protocol, "hm", "tool_calls")
     assert clean["tool_calls"][0]["arguments"] == {"a": 1}
     for way, save in WAYS_OF_SAVING.items():
+        if body.startswith(b"\0") and "curl" not in way:
+            continue  # No editor leaves binary frames whole.
         assert json.loads(run("replay", "--json", input=save(body)).stdout) == clean, way
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import tailrace
 from tailrace import Image, Opaque, Text, Thinking, ToolCall, Usage
 from tailrace.testing import Answer, check_grammar
-from tests.helpers import PROTOCOLS, chat_stream, chunk, cut, decoded, each_protocol, sse
+from tests.helpers import PROTOCOLS, chat_stream, chunk, cut, decoded, each_protocol, reported, sse
 
 TEXT = st.text(st.characters(codec="utf-8"), min_size=1, max_size=30)
 ARGUMENTS = st.dictionaries(TEXT, st.none() | st.booleans() | st.integers() | TEXT, max_size=3)
@@ -81,8 +81,7 @@ def test_finish_reasons_keep_the_providers_word(protocol, finish):
 def test_an_error_in_the_stream_keeps_the_text_before_it(protocol):
     frames = Answer("Half of it").frames(protocol)
     upto = max(n for n, frame in enumerate(frames) if b'"Half"' in frame) + 1
-    error = {"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}}
-    outcome = decoded([*frames[:upto], sse(error), *frames[upto:]], protocol)
+    outcome = decoded([*frames[:upto], reported(protocol, "Busy"), *frames[upto:]], protocol)
     assert (outcome.error.message, outcome.error.transient, outcome.error.status) == (
         "Busy",
         True,
@@ -99,7 +98,7 @@ def test_a_message_records_who_wrote_it(protocol):
     assert (message.origin.protocol, message.origin.model, message.model) == (
         protocol,
         "m",
-        "m-2027",
+        None if protocol == "bedrock" else "m-2027",
     )
 
 

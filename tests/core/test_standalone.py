@@ -8,7 +8,15 @@ from google import genai
 import tailrace
 from tailrace import Message, Thinking, ToolCall
 from tailrace.testing import Answer, events_of
-from tests.helpers import WEATHER, both_backends, chat_stream, drain, each, each_protocol, piped
+from tests.helpers import (
+    WEATHER,
+    both_backends,
+    chat_stream,
+    drain,
+    each,
+    each_sse_protocol,
+    piped,
+)
 
 LEAK = '<think>hm</think><tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}</tool_call>'
 USER = [{"role": "user", "content": "q"}]
@@ -29,7 +37,7 @@ async def sdk_chunks(protocol, url):
     return client, await client.responses.create(model="m", input="q", stream=True)
 
 
-@each_protocol
+@each_sse_protocol
 async def test_an_sdks_chunks_go_through_the_stages(serve, protocol):
     client, chunks = await sdk_chunks(protocol, serve(Answer(LEAK)).base_url(protocol))
     tool = {"name": "weather"}

@@ -1,7 +1,10 @@
 """One model-written request in each protocol, with every parameter that the protocol has."""
 
+import json
+
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 MARK = {"cache_control": {"type": "ephemeral"}}
+POINT = {"cachePoint": {"type": "default"}}
 _ARGUMENTS = '{"city": "Oslo"}'
 
 
@@ -153,6 +156,58 @@ BODIES = {
         },
         "vendor": {"kept": [1, None]},
     },
+    "bedrock": {
+        "system": [{"text": "Secret rules."}],
+        "messages": [
+            {"role": "user", "content": [{"text": "Secret ask."}, POINT]},
+            {
+                "role": "assistant",
+                "content": [
+                    {
+                        "toolUse": {
+                            "toolUseId": "call_1",
+                            "name": "weather",
+                            "input": {"city": "Oslo"},
+                        }
+                    }
+                ],
+            },
+            {
+                "role": "user",
+                "content": [
+                    {"toolResult": {"toolUseId": "call_1", "content": [{"text": "Secret rain."}]}}
+                ],
+            },
+        ],
+        "toolConfig": {
+            "tools": [
+                {"systemTool": {"name": "search"}},
+                *(
+                    {"toolSpec": f | {"inputSchema": {"json": SCHEMA}}}
+                    for f in _functions("inputSchema")
+                ),
+                POINT,
+            ],
+            "toolChoice": {"tool": {"name": "weather"}},
+        },
+        "inferenceConfig": {
+            "maxTokens": 64_000,
+            "temperature": 0.5,
+            "topP": 0.9,
+            "stopSequences": ["END"],
+        },
+        "additionalModelRequestFields": {
+            "top_k": 7,
+            "thinking": {"type": "enabled", "budget_tokens": 2048},
+        },
+        "outputConfig": {
+            "textFormat": {
+                "type": "json_schema",
+                "structure": {"jsonSchema": {"name": "a", "schema": json.dumps(SCHEMA)}},
+            }
+        },
+        "vendor": {"kept": [1, None]},
+    },
 }
 #: What each of them says, and the protocols that have no way to say it.
 PARAMETERS = {
@@ -162,10 +217,10 @@ PARAMETERS = {
     "thinking": ("low", ()),
     "top_k": (7, ("responses",)),
     "stop": (("END",), ("responses",)),
-    "seed": (3, ("responses", "anthropic")),
-    "presence_penalty": (0.1, ("responses", "anthropic")),
-    "frequency_penalty": (0.2, ("responses", "anthropic")),
-    "choices": (1, ("responses", "anthropic")),
-    "user": ("u1", ("gemini",)),
-    "parallel_tool_calls": (False, ("gemini",)),
+    "seed": (3, ("responses", "anthropic", "bedrock")),
+    "presence_penalty": (0.1, ("responses", "anthropic", "bedrock")),
+    "frequency_penalty": (0.2, ("responses", "anthropic", "bedrock")),
+    "choices": (1, ("responses", "anthropic", "bedrock")),
+    "user": ("u1", ("gemini", "bedrock")),
+    "parallel_tool_calls": (False, ("gemini", "bedrock")),
 }

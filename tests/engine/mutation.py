@@ -3,6 +3,8 @@
 import copy
 import json
 
+from tests.bedrock import wire
+
 ODD_VALUES = [None, True, 0, 7, -1, 1.5, "", "text", [], [1], [{}], [[]], {}, {"a": 1}, {"type": 1}]
 
 
@@ -27,7 +29,10 @@ def misshapen(value, random, keys=()):
 
 
 def with_payloads(frames, edit):
-    """SSE frames, after `edit` has had the list of their JSON payloads."""
+    """Frames, after `edit` has had the list of their JSON payloads."""
+    if frames[0].startswith(b"\0"):
+        names, payloads = zip(*wire.read_by_botocore(b"".join(frames)), strict=True)
+        return list(map(wire.frame_of, names, edit(list(payloads))))
     parts = [frame.partition(b"data: ") for frame in frames]
     payloads = edit([json.loads(data) if data[:1] == b"{" else None for _, _, data in parts])
     return [

@@ -30,6 +30,7 @@ UNREADABLE_PARTS = {
     "responses": [{"type": "input_image", "image_url": {"url": "x"}}, {"type": 1}, None],
     "anthropic": [{"type": "image", "source": "x"}, {"type": "text", "text": ["a"]}, [1]],
     "gemini": [{"inlineData": "x"}, {"functionCall": 1}, "bare"],
+    "bedrock": [{"image": "x"}, {"text": ["a"]}, 7],
 }
 
 

@@ -33,12 +33,13 @@ def test_a_translated_reply_keeps_its_content_model_and_usage(
     ]
     events = [Metadata("r1", "model-1", Usage(100, 30, 60, None, 20)), *events_of(*blocks)]
     original = decoded(encoded(events, source, source)[0], source, defaults=False)
-    assert gist(original.message) == gist(tailrace.testing.check_grammar(events))
+    assert gist(original.message) == gist(tailrace.testing.check_grammar(events), source)
     stream, whole = encoded(original.events, source, target)
+    reply_id = None if "bedrock" in (source, target) else "r1"
     for data in (stream, json.dumps(whole).encode()):
         outcome = decoded(data, target, defaults=False)
-        assert (gist(outcome.message), outcome.error) == (gist(original.message), None)
-        assert (outcome.message.id, outcome.message.finish) == ("r1", original.message.finish)
+        assert (gist(outcome.message), outcome.error) == (gist(original.message, target), None)
+        assert (outcome.message.id, outcome.message.finish) == (reply_id, original.message.finish)
 
 
 @each_pair

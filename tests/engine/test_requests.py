@@ -158,7 +158,10 @@ def test_copies_that_say_the_same_change_nothing(protocol):
 def test_the_other_tools_stay_as_they_were_when_one_is_removed(protocol):
     body = edited(protocol, lambda request: replace(request, tools=request.tools[:1]))
     expected = copy.deepcopy(BODIES[protocol])
-    (expected["tools"][0].get("functionDeclarations") or expected["tools"]).pop()
+    if protocol == "bedrock":
+        del expected["toolConfig"]["tools"][-2]
+    else:
+        (expected["tools"][0].get("functionDeclarations") or expected["tools"]).pop()
     assert body == expected
 
 
@@ -230,7 +233,7 @@ def test_a_tools_own_fields_are_sent_or_reported(serve, protocol):
         with provider.sync_model("m", target, on_notice=notices.append) as model:
             model.complete("Hi", tools=own)
         assert (b'"vendor":1' in provider.requests[-1].content) == (target == protocol)
-    assert [notice.kind for notice in notices] == ["not_translated"] * 3
+    assert [notice.kind for notice in notices] == ["not_translated"] * (len(PROTOCOLS) - 1)
 
 
 @each_protocol

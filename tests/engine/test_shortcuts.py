@@ -50,7 +50,7 @@ def test_both_paths_agree_on_streams_with_odd_fields(protocol, seed):
     random, frames = Random(seed), REPLY.frames(protocol)
     for _ in range(random.randint(1, 3)):
         frames = with_one_misshapen(frames, random, KEYS)
-    if random.random() < 0.1:
+    if random.random() < 0.1 and protocol != "bedrock":
         position = random.randrange(len(frames))
         frames[position] = b"event: error\n" + frames[position][frames[position].index(b"data:") :]
     assert_both_paths_agree(frames, protocol)

@@ -1,5 +1,7 @@
 """Requests and replies between their wire and typed forms, with no HTTP."""
 
+from msgspec.structs import replace
+
 from tailrace import Accumulator, Request
 from tailrace.adapters.protocols.body import ParsedBody, compose_body
 from tailrace.adapters.protocols.registry import protocol_named
@@ -11,7 +13,9 @@ _ASSEMBLY = Assembly()
 
 
 def turn_for(request, protocol):
-    return _ASSEMBLY.turn(request, _ASSEMBLY.target(protocol, "", "m"), BlockingHost())
+    # Converse leaves thinking and top_k to each family.
+    model = "anthropic.claude-sonnet-4-5" if protocol == "bedrock" else "m"
+    return _ASSEMBLY.turn(request, _ASSEMBLY.target(protocol, "", model), BlockingHost())
 
 
 def parsed(body, protocol):
@@ -37,8 +41,10 @@ def encoded(events, source, protocol):
     return stream.framer.join(frames), whole.encode_whole(accumulator.message)
 
 
-def gist(message):
-    """What a reply must keep in any protocol."""
+def gist(message, *protocols):
+    """What a reply must keep in these protocols. Converse has no model, nor reasoning's count."""
+    if "bedrock" in protocols:
+        message = replace(message, model=None, usage=replace(message.usage, reasoning_tokens=None))
     usage = message.usage
     return {
         "text": message.text,

@@ -1,12 +1,13 @@
 """What the fuzzer runs. Each target takes any bytes, and may raise nothing but `tailrace.Error`."""
 
 import json
+from base64 import b64encode
 from contextlib import suppress
 
 import tailrace
 from tailrace import Image, Message, Thinking, ToolCall
 from tailrace.adapters.protocols.body import compose_body, serialize
-from tailrace.adapters.protocols.registry import protocol_named
+from tailrace.adapters.protocols.registry import protocol_named, wire_form_named
 from tailrace.adapters.reader import Reader
 from tailrace.assembly import Assembly
 from tailrace.cli.capture import read_capture
@@ -16,17 +17,20 @@ from tailrace.stages.answers.structured import Question
 from tailrace.stages.answers.validation import read_schema
 from tailrace.stages.answers.verdicts import ClosedQuestion
 from tailrace.testing import Answer, check_grammar, events_of
+from tests.bedrock.wire import RICH, SERVER_TOOL, framed, read_by_botocore
 from tests.helpers import PROTOCOLS, WEATHER, cut, piped
 from tests.transport.takeover import meddling, relayed
 
 _ASSEMBLY = Assembly(stages=[tailrace.Sanitizer(warn_limit=0)])
 _REQUEST = tailrace.Request((Message.user("q"),), (WEATHER,))
 _SCHEMA = read_schema({"type": ["object", "array", "integer"]})
+_CHUNK = {":event-type": "chunk", ":content-type": "application/json", ":message-type": "event"}
 _MODELS = {
     "chat": "mistral-large",
     "responses": "gpt-5",
     "anthropic": "claude-opus-4-6",
     "gemini": "gemini-3-pro",
+    "bedrock": "us.anthropic.claude-opus-4-6-v1",
 }
 
 
@@ -39,24 +43,40 @@ def _written(turn):
 
 
 def _read(protocol, pieces):
-    turn = _turn(protocol)
+    turn = _turn(wire_form_named(protocol).name)
     chain, events = _ASSEMBLY.driver.chain(turn), []
-    reader = Reader(protocol_named(protocol), turn, chain, Watch(turn))
+    reader = Reader(wire_form_named(protocol), turn, chain, Watch(turn))
     for piece in (*pieces, b""):
         events += [] if chain.over else reader.feed(piece)
     return check_grammar(events, complete=chain.error is None), type(chain.error)
 
 
 def streams(data):
-    """SSE, the decoders, the relay, and the CLI's reading of a capture."""
-    protocol, body = PROTOCOLS[data[0] % 4], data[1:]
+    """The framers, the decoders, the relay, and the CLI's reading of a capture."""
+    protocol, body = PROTOCOLS[data[0] % len(PROTOCOLS)], data[1:]
     whole, in_pieces = _read(protocol, [body]), _read(protocol, cut(body, 0))
     assert repr(whole) == repr(in_pieces)
-    for stages in ((), (meddling(data[0] // 4),)):
+    for stages in ((), (meddling(data[0] // len(PROTOCOLS)),)):
         with suppress(tailrace.Error):
             relayed([body], protocol, *stages)
     with suppress(tailrace.Error):
         read_capture(body).protocol()
+
+
+def frames(data):
+    """Bedrock's events, a line each. They are framed here, since no mutation keeps a CRC."""
+    lines = [line.partition(b" ") for line in data[1:].split(b"\n")]
+    kinds = [b"exception" if name.endswith(b"Exception") else b"event" for name, _, _ in lines]
+    headers = (
+        b"\x0d:message-type\7\0%c%b%c:%b-type\7\0%c%b"
+        % (len(kind), kind, len(kind) + 6, kind, len(name[:99]), name[:99])
+        for kind, (name, _, _) in zip(kinds, lines, strict=True)
+    )
+    body = b"".join(framed({}, line[2], head) for line, head in zip(lines, headers, strict=True))
+    streams(bytes([data[0] % 50 * len(PROTOCOLS) + PROTOCOLS.index("bedrock")]) + body)
+    chunks = [b'{"bytes":"%b"}' % b64encode(payload) for _, _, payload in lines]
+    body = b"".join(framed(_CHUNK, chunk) for chunk in chunks) + data[:1] * (data[0] % 20)
+    assert repr(_read("bedrock-invoke", [body])) == repr(_read("bedrock-invoke", cut(body, 0)))
 
 
 def markups(data):
@@ -76,7 +96,7 @@ def answers(data):
 
 def histories(data):
     """Saved histories, and wire requests, through the request stages."""
-    protocol = PROTOCOLS[data[0] % 4]
+    protocol = PROTOCOLS[data[0] % len(PROTOCOLS)]
     with suppress(tailrace.Error):
         messages = tailrace.parse_history(data[1:])
         tailrace.dump_history(messages)
@@ -110,6 +130,11 @@ def _seeds():
         turn = _turn(protocol, tailrace.Request(tuple(history), (WEATHER,)))
         yield histories, first + _written(turn)
         yield histories, first + tailrace.dump_history(history).encode()
+    for stream in (RICH, SERVER_TOOL):
+        lines = (f"{name} {json.dumps(payload)}" for name, payload in read_by_botocore(stream))
+        yield frames, b"\2" + "\n".join(lines).encode()
+    events = (frame.strip().partition(b"data:")[2] for frame in replies[0].frames("anthropic"))
+    yield frames, b"\0" + b"\n".join(events) + b'\nthrottlingException {"message": "No"}'
     for text in (
         leak,
         "<tool_call>\n<function=weather>\n<parameter=days>\n2\n</parameter>\n</function>\n</tool_call>",
@@ -130,7 +155,7 @@ def _seeds():
     )
 
 
-TARGETS = {target.__name__: target for target in (streams, markups, answers, histories)}
+TARGETS = {target.__name__: target for target in (streams, frames, markups, answers, histories)}
 
 
 def seeds(name):

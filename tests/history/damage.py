@@ -11,7 +11,7 @@ import re
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from tailrace import File, Image, Message, Text, Thinking, ToolCall, ToolResult, Wire
+from tailrace import File, Image, Message, Text, Thinking, Tool, ToolCall, ToolResult, Wire
 from tailrace.adapters.protocols.registry import protocol_named
 from tailrace.assembly import Assembly
 from tailrace.pipeline.profile import Target
@@ -61,6 +61,8 @@ class Author:
         blocks = []
         if vendor in ("deepseek", "kimi") and protocol == "chat":
             blocks.append(Thinking("Hm.", channel="reasoning_content"))
+        elif protocol == "bedrock" and "claude" not in self.place.model:
+            blocks += [Thinking("Hm.")] * ("nova-2" in self.place.model)
         elif protocol != "chat" and self.random.random() < 0.6:
             signature = f"sig{n}" if protocol != "gemini" else ""
             blocks.append(Thinking("Hm.", signature, wire=self._item(id=f"rs_{n}")))
@@ -180,6 +182,8 @@ def spelled(messages, place):
     if place.protocol != "anthropic":  # Only there can a result stand anywhere.
         messages = list(map(_with_plain_results, messages))
     body = codec.new_body(target) | {"vendor_field": {"kept": [1, None]}}
+    if place.protocol == "bedrock":
+        body = codec.write_tools(body, [Tool("read")], ())
     return json.loads(
         json.dumps(
             codec.with_items(body, codec.write_items(messages, {}, target)), default=to_builtins
@@ -284,7 +288,19 @@ def _mangle_gemini(item, random):
         item["parts"].insert(random.randint(0, len(item["parts"])), {"text": "Also this."})
 
 
+def _mangle_bedrock(item, random):
+    for block in item["content"]:
+        if "toolUse" in block:
+            block["toolUse"]["input"] = random.choice([None, '{"n": 1}', [1], {"": 1}])
+        elif "toolResult" in block:
+            block["toolResult"]["content"].append(random.choice([{"json": [1]}, {"text": " "}]))
+        elif "document" in block:
+            block["document"]["name"] += ".pdf"
+    random.shuffle(item["content"])
+
+
 _MANGLERS = {
+    "bedrock": _mangle_bedrock,
     "chat": _mangle_chat,
     "responses": _mangle_responses,
     "anthropic": _mangle_anthropic,

@@ -13,6 +13,7 @@ HISTORY_KEY = {
     "responses": "input",
     "anthropic": "messages",
     "gemini": "contents",
+    "bedrock": "messages",
 }
 
 
@@ -64,6 +65,7 @@ NEW_CLAUDE = Place("anthropic", "anthropic", "anthropic", "claude-opus-4-6")
 GEMINI = Place("gemini", "gemini", "gemini", "gemini-3-flash-preview")
 OLD_GEMINI = Place("gemini", "gemini", "gemini", "gemini-2.5-flash")
 VERTEX_GEMINI = Place("gemini", "vertex", "vertex", "gemini-3.6-flash")
+BEDROCK = Place("bedrock", "bedrock", "", "us.anthropic.claude-sonnet-4-5-20250929-v1:0")
 PLACES = [
     *(OPENAI, DEEPSEEK, KIMI, QWEN, MISTRAL, GROQ, GEMINI_CHAT, LOCAL, GEMMA),
     Place("chat", "cerebras", "cerebras", "zai-glm-4.7"),
@@ -78,8 +80,18 @@ PLACES = [
     Place("anthropic", "generic", "", "glm-5"),
     *(GEMINI, OLD_GEMINI, VERTEX_GEMINI),
     Place("gemini", "vertex", "vertex", "gemini-2.5-pro"),
+    BEDROCK,
+    Place("bedrock", "bedrock", "", "us.amazon.nova-2-lite-v1:0"),
+    Place("bedrock", "bedrock", "", "meta.llama3-3-70b-instruct-v1:0"),
+    Place("bedrock", "mistral", "", "mistral.mistral-small-2402-v1:0"),
 ]
-HOMES = {"chat": DEEPSEEK, "responses": RESPONSES, "anthropic": CLAUDE, "gemini": GEMINI}
+HOMES = {
+    "chat": DEEPSEEK,
+    "responses": RESPONSES,
+    "anthropic": CLAUDE,
+    "gemini": GEMINI,
+    "bedrock": BEDROCK,
+}
 
 
 class Fake:
@@ -105,6 +117,8 @@ class Fake:
     async def send(self, history, **parameters):
         """The body that the provider accepted."""
         self.notices.clear()
+        if self.place.protocol == "bedrock":  # With no tools, its stored calls would go as text.
+            parameters.setdefault("tools", [tailrace.Tool("read")])
         self.answer = await self.model.complete(history, **parameters)
         return self.bodies[-1]
 

@@ -9,6 +9,8 @@ import pydantic
 import pytest
 import typing_extensions
 
+from tests.bedrock.rules import shape_faults
+
 _TYPES = {
     "chat": ("openai.types.chat.completion_create_params", "CompletionCreateParamsStreaming"),
     "responses": ("openai.types.responses.response_create_params", "ResponseCreateParamsStreaming"),
@@ -19,6 +21,8 @@ _TYPES = {
 def mismatches(protocol, body):
     if protocol == "gemini":
         return _gemini_mismatches(body)
+    if protocol == "bedrock":
+        return shape_faults(body)
     module, name = _TYPES[protocol]
     return _check(body, getattr(pytest.importorskip(module), name), "body")
 

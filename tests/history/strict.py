@@ -4,6 +4,8 @@ import json
 import re
 from itertools import groupby, pairwise
 
+from tests.bedrock.rules import history_faults
+
 
 def faults(place, body):
     """One line for each thing that is wrong with the body's history."""
@@ -211,4 +213,10 @@ def _gemini(place, body, contents):
         )
 
 
-_CHECKS = {"chat": _chat, "responses": _responses, "anthropic": _anthropic, "gemini": _gemini}
+_CHECKS = {
+    "bedrock": lambda place, body, _: history_faults(place.model, body),
+    "chat": _chat,
+    "responses": _responses,
+    "anthropic": _anthropic,
+    "gemini": _gemini,
+}

@@ -12,11 +12,17 @@ from tests.helpers import WEATHER, each_protocol
 
 from .bodies import ASK, assistant, calls, result, text
 from .damage import PAPER, PICTURE
-from .places import CLAUDE, GEMINI, HOMES, OPENAI, RESPONSES, Fake
+from .places import BEDROCK, CLAUDE, GEMINI, HOMES, OPENAI, RESPONSES, Fake
 from .sdk_types import mismatches
 from .strict import faults
 
-OFFICIAL = {"chat": OPENAI, "responses": RESPONSES, "anthropic": CLAUDE, "gemini": GEMINI}
+OFFICIAL = {
+    "chat": OPENAI,
+    "responses": RESPONSES,
+    "anthropic": CLAUDE,
+    "gemini": GEMINI,
+    "bedrock": BEDROCK,
+}
 CLOCK = Tool("clock")
 OSLO, ROME = (ToolCall(f"call_{n}", "weather", {"city": n}) for n in ("Oslo", "Rome"))
 NOTES = File.from_bytes("Café".encode(), "text/plain", "notes.txt")
@@ -25,7 +31,7 @@ NOTES = File.from_bytes("Café".encode(), "text/plain", "notes.txt")
 @each_protocol
 async def test_a_tool_loop(serve, protocol):
     signed = ToolCall(OSLO.id, OSLO.name, OSLO.arguments, signature="c2ln" * (protocol == "gemini"))
-    thought = [Thinking("Hm.", "c2ln")] * (protocol in ("anthropic", "responses"))
+    thought = [Thinking("Hm.", "c2ln")] * (protocol in ("anthropic", "responses", "bedrock"))
     provider = serve(
         Answer(*thought, "Looking.", signed, ROME), Answer(ToolCall("call_3", "clock")), "Wet."
     )
@@ -54,6 +60,8 @@ async def test_a_tool_loop(serve, protocol):
 @pytest.mark.parametrize("choice", [None, "auto", "none", "required", "weather"])
 async def test_a_full_request_fits_the_sdks_types(protocol, choice):
     link = Image(url="https://example.com/a.png")
+    if protocol == "bedrock":
+        link = Image(url="s3://bucket/a.png", media_type="image/png")
     history = [
         Message.user("Look.", PICTURE, link, PAPER, NOTES),
         Message.assistant("Checking.", OSLO, ROME),
@@ -105,7 +113,8 @@ async def test_tool_choice(protocol, choice, sent):
 async def test_a_narrowed_choice_declares_only_those_tools(protocol):
     choice = ToolChoice("auto", ("clock",))
     body = await Fake(OFFICIAL[protocol]).send("Hi.", tools=[WEATHER, CLOCK], tool_choice=choice)
-    assert "clock" in str(body["tools"]) and "weather" not in str(body["tools"])
+    tools = str(body.get("toolConfig", body).get("tools") or body["tools"])
+    assert "clock" in tools and "weather" not in tools
 
 
 @each_protocol
@@ -115,10 +124,11 @@ async def test_tools_may_be_dicts_in_any_spelling(protocol):
         {"type": "function", "function": fields | {"parameters": WEATHER.parameters}},
         {"type": "function", "parameters": WEATHER.parameters, **fields},
         {"input_schema": WEATHER.parameters, **fields},
+        {"toolSpec": {"inputSchema": {"json": WEATHER.parameters}, **fields}},
     ]
     fake, native = Fake(OFFICIAL[protocol]), {"type": "web_search"}
     expected = await fake.send("Hi.", tools=[WEATHER, native])
-    assert expected["tools"][-1] == native
+    assert expected.get("toolConfig", expected)["tools"][-1] == native
     for spelling in spellings:
         assert await fake.send("Hi.", tools=[spelling, native]) == expected
 

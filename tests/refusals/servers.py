@@ -38,6 +38,8 @@ class Server:
 
     def send(self, protocol="chat", stream=False, prefix="", headers=None, **fields):
         url = f"http://provider.invalid{prefix}{path_of(protocol, stream)}"
+        if protocol == "bedrock" and "tools" in fields:
+            fields["toolConfig"] = {"tools": fields.pop("tools")}
         body = request_body(protocol, stream) | fields
         request = httpx2.Request("POST", url, json=body, headers=headers)
         response = self.transport.handle_request(request)
@@ -63,6 +65,10 @@ def tools_for(protocol, *functions):
     declared = [{"name": name, key: schema, **dict(*rest)} for name, schema, *rest in functions]
     if protocol == "gemini":
         return [{"functionDeclarations": declared}]
+    if protocol == "bedrock":
+        schemas = [function.pop(key) for function in declared]
+        pairs = zip(declared, schemas, strict=True)
+        return [{"toolSpec": f | {"inputSchema": {"json": schema}}} for f, schema in pairs]
     if protocol == "chat":
         return [{"type": "function", "function": function} for function in declared]
     return declared if protocol == "anthropic" else [{"type": "function", **f} for f in declared]

@@ -11,7 +11,16 @@ import tailrace
 from tailrace import Retry, StreamTimeout, Timeouts
 from tailrace.pipeline.host import Host
 from tailrace.testing import Answer, Raw
-from tests.helpers import FAST_RETRY, both_backends, drain, each_protocol, eventually, sse
+from tests.helpers import (
+    FAST_RETRY,
+    both_backends,
+    drain,
+    each_protocol,
+    eventually,
+    keep_alive,
+    reported,
+    sse,
+)
 
 TEXT = "One two three four."
 RESET = Raw(status=None, end="cut")
@@ -20,6 +29,7 @@ OVERLOADS = {
     "responses": sse({"type": "error", "code": "server_error", "message": "Busy"}),
     "anthropic": sse({"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}}),
     "gemini": b'{\n "error": {"code": 503, "status": "UNAVAILABLE", "message": "Busy"}\n}',
+    "bedrock": reported("bedrock", "Busy"),
 }
 KEEP_ALIVES = {"anthropic": sse({"type": "ping"}), "responses": sse({"type": "keepalive"})}
 
@@ -140,7 +150,7 @@ async def test_silence_ends_at_the_first_event_deadline(serve, status):
 @each_protocol
 @pytest.mark.parametrize("deadline", ["first_event", "stall"])
 async def test_keep_alives_cannot_hold_a_turn_open(serve, protocol, deadline):
-    beats = cycle([KEEP_ALIVES.get(protocol, b": alive\n\n"), 0.01])
+    beats = cycle([KEEP_ALIVES.get(protocol, keep_alive(protocol)), 0.01])
     provider = serve(Raw(chain(split(protocol)[deadline == "stall"], beats)))
     with anyio.fail_after(10):
         outcome = await outcome_of(provider, protocol, timeouts=Timeouts(**{deadline: 0.1}))

@@ -10,7 +10,7 @@ import pytest
 import tailrace
 from tailrace import Limits, Message, Thinking, Timeouts, ToolCall
 from tailrace.testing import Answer, Raw
-from tests.helpers import WEATHER, both_backends, each_protocol, sse
+from tests.helpers import WEATHER, both_backends, each_protocol, reported, sse
 from tests.resilience.logins import impersonated, user
 
 PROMPT, OUTPUT, KEY = "PLANTEDPROMPT", "PLANTEDOUTPUT", "PLANTEDKEY"
@@ -25,13 +25,14 @@ PATHS = {
     "responses": "/v1/responses",
     "anthropic": "/v1/messages",
     "gemini": "/v1beta/models/m:streamGenerateContent?alt=sse",
+    "bedrock": "/model/m/converse-stream",
 }
 
 
 def failures(protocol):
     frames = Answer(Thinking(OUTPUT), OUTPUT, size=99).frames(protocol)
     begun = frames[: 1 + next(n for n, frame in enumerate(frames) if OUTPUT.encode() in frame)]
-    in_band = sse({"type": "error", "error": {"type": ECHO, "code": ECHO, "message": ECHO}})
+    in_band = reported(protocol, ECHO, ECHO, code=ECHO)
     broken_call = ToolCall(OUTPUT, OUTPUT, {}, f'{{"{OUTPUT}": ', False)
     return {
         **{str(status): Raw.error(status, ECHO) for status in (400, 401, 403, 429, 500)},
@@ -156,6 +157,7 @@ def wire_request(protocol):
         "responses": {"input": messages, "tools": [tools]},
         "anthropic": {"messages": messages, "system": PROMPT, "max_tokens": 9},
         "gemini": {"contents": [{"role": "user", "parts": [{"text": PROMPT}, {"text": ""}]}]},
+        "bedrock": {"messages": [{"role": "user", "content": [{"text": PROMPT}, {"text": ""}]}]},
     }[protocol] | {"model": "m"}
 
 
@@ -166,7 +168,10 @@ async def test_a_transport_leaks_nothing(serve, witness, protocol, blocking):
     schema = {"type": "json_schema", "json_schema": {"name": "n", "schema": SCHEMA}}
     requests = [
         (PATHS[protocol], body | {"stream": True}),
-        (PATHS[protocol].replace("streamG", "g"), body | {"response_format": schema}),
+        (
+            PATHS[protocol].replace("streamG", "g").removesuffix("-stream"),
+            body | {"response_format": schema},
+        ),
     ]
 
     pumped = {"credentials": lambda: KEY, "credential_hosts": ["127.0.0.1"]}

@@ -35,7 +35,8 @@ def test_every_request_is_written_back_the_same(protocol):
         given = ParsedBody(protocol_named(protocol).codec, copy.deepcopy(body))
         request = given.request
         # A change makes the parameters and the history go through their writers.
-        added = (*request.messages, tailrace.Message.user("And?"))
+        role = "assistant" if protocol == "bedrock" else "user"  # There, neighbours are joined.
+        added = (*request.messages, tailrace.Message(role, (tailrace.Text("And?"),)))
         changed = replace(request, messages=added, temperature=0.125)
         longer = ParsedBody(given.codec, given.write(turn_for(changed, protocol)))
         messages = longer.request.messages[:-1]
@@ -78,4 +79,7 @@ def test_a_reply_keeps_its_content_and_usage_in_every_protocol(path):
         stream, whole = encoded(original.events, source, target)
         for data in (stream, json.dumps(whole).encode()):
             outcome = decoded(data, target, defaults=False)
-            assert (gist(outcome.message), outcome.error) == (gist(original.message), None), target
+            assert (gist(outcome.message), outcome.error) == (
+                gist(original.message, target),
+                None,
+            ), target

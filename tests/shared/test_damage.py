@@ -6,8 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.history import properties
-from tests.history.places import PLACES
+from tests.history.places import PLACES as ALL_PLACES
 from tests.shared.rules import judge, targets
+
+PLACES = [place for place in ALL_PLACES if place.protocol != "bedrock"]  # The rules lack it.
 
 
 def test_every_target_of_the_rules_is_tried():

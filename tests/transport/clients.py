@@ -11,7 +11,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 import tailrace
-from tests.helpers import FAST_RETRY, WEATHER, decoded
+from tests.helpers import FAST_RETRY, WEATHER, decoded, request_body
 
 
 class Kind(NamedTuple):
@@ -139,6 +139,13 @@ def request_for(protocol, stream, model="m"):
     if protocol == "anthropic":
         tools = [{"name": WEATHER.name, "input_schema": WEATHER.parameters}]
         return "/v1/messages", {**common, "max_tokens": 99, "messages": question, "tools": tools}
+    if protocol == "bedrock":
+        spec = {"name": WEATHER.name, "inputSchema": {"json": WEATHER.parameters}}
+        body = {
+            **request_body(protocol, text="Weather?"),
+            "toolConfig": {"tools": [{"toolSpec": spec}]},
+        }
+        return f"/model/{model}/converse" + "-stream" * stream, body
     method = "streamGenerateContent?alt=sse" if stream else "generateContent"
     contents = [{"role": "user", "parts": [{"text": "Weather?"}]}]
     tools = [{"functionDeclarations": [function]}]

@@ -69,7 +69,7 @@ def assert_masked(reads, protocol, stage):
     assert not (found := leaks(repr(message))), found
     for stream in (True, False):
         content = through_transport(reads, protocol, stream, [stage])
-        assert not (found := leaks(content.decode())), found
+        assert not (found := leaks(content.decode(errors="replace"))), found
         got = decoded(content, protocol, defaults=False).message
         assert (got.text, got.thinking) == (message.text, message.thinking)
         assert [c.arguments for c in got.tool_calls] == [c.arguments for c in message.tool_calls]

@@ -2,12 +2,18 @@
 
 import json
 import warnings
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import anthropic
 import httpx2
 import openai
+from botocore.eventstream import EventStream
+from botocore.parsers import EventStreamJSONParser
 from google import genai
+
+from tests.bedrock.rules import service
+from tests.helpers import path_of, request_body
 
 URL = "http://127.0.0.1:9"  # Only ever given to a mock.
 _QUESTION = [{"role": "user", "content": "Weather?"}]
@@ -79,4 +85,30 @@ def _gemini(http):
     )
 
 
-_READERS = {"chat": _chat, "responses": _responses, "anthropic": _anthropic, "gemini": _gemini}
+def _bedrock(http):
+    """boto3 has no httpx under it, so its parser is given the bytes."""
+    shape = service().operation_model("ConverseStream").output_shape.members["stream"]
+    with http.stream("POST", URL + path_of("bedrock"), json=request_body("bedrock")) as reply:
+        raw = SimpleNamespace(stream=reply.iter_bytes)
+        events = list(EventStream(raw, shape, EventStreamJSONParser(), "ConverseStream"))
+    text, thinking, calls = "", "", {}
+    for event in events:
+        if start := event.get("contentBlockStart"):
+            call = start["start"].get("toolUse")
+            if call and call.get("type") != "server_tool_use":
+                calls[start["contentBlockIndex"]] = [call["name"], ""]
+        elif piece := event.get("contentBlockDelta"):
+            text += piece["delta"].get("text", "")
+            thinking += piece["delta"].get("reasoningContent", {}).get("text", "")
+            if call := calls.get(piece["contentBlockIndex"]):
+                call[1] += piece["delta"]["toolUse"]["input"]
+    return Built(text, thinking, [(n, json.loads(a or "{}")) for n, a in calls.values()], events)
+
+
+_READERS = {
+    "bedrock": _bedrock,
+    "chat": _chat,
+    "responses": _responses,
+    "anthropic": _anthropic,
+    "gemini": _gemini,
+}

@@ -73,7 +73,7 @@ def substance(message):
 def _citations(fields):
     parts = [part for part in fields.get("content") or () if isinstance(part, dict)]
     return [
-        *(fields.get("citations") or ()),
+        *(fields.get("citationsContent", fields).get("citations") or ()),
         *(a for p in parts for a in p.get("annotations") or ()),
     ]
 

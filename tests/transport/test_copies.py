@@ -7,6 +7,7 @@ import pytest
 import tailrace
 from tailrace import Thinking, ToolCall
 from tailrace.testing import Answer, Raw
+from tests.engine.mutation import with_payloads
 from tests.helpers import chunk, decoded, each_protocol, sse
 from tests.transport.clients import both_transports, streamed_and_whole
 from tests.transport.masking import (
@@ -67,6 +68,8 @@ def add_copies(value):
         candidate["logprobsResult"] = {"chosenCandidates": logprobs(text)}
         if candidate.get("finishReason"):
             candidate["groundingMetadata"] = {"groundingSupports": [{"segment": {"text": SAID}}]}
+    if "latencyMs" in value.get("metrics", ()):  # Not SAID itself, which some tests take out.
+        value["trace"] = {"guardrail": {"modelOutput": [f"{SAID} "]}}
     if kind == "text":
         value["citations"] = [{"type": "char_location", "cited_text": SAID}]
     elif kind == "response.output_text.delta":
@@ -83,12 +86,7 @@ def reply(protocol, blocks, stream):
     answer = Answer(*blocks, size=4)
     if not stream:
         return [json.dumps(add_copies(answer.body(protocol))).encode()]
-    frames = []
-    for frame in answer.frames(protocol):
-        head, _, data = frame.partition(b"data: ")
-        is_json = data.startswith(b"{")
-        frames.append(head + sse(add_copies(json.loads(data))) if is_json else frame)
-    return frames
+    return with_payloads(answer.frames(protocol), add_copies)
 
 
 @each_protocol
@@ -109,7 +107,7 @@ def test_a_call_that_was_lifted_from_text_leaves_no_copy(connect, serve, kind, p
     data = data.replace(json.dumps(SAID).encode(), b'"a source"')
     result = connect(kind, stages=[MaskDeltas]).ask(serve(Raw(data)), protocol, stream)
     assert [call.arguments for call in result.message(protocol).tool_calls] == [{"city": "***"}]
-    assert not leaks(result.content.decode())
+    assert not leaks(result.content.decode(errors="replace"))
 
 
 @each_protocol
@@ -143,7 +141,7 @@ def test_a_dropped_block_leaves_no_copy(protocol, stream):
         content = through_transport(reads, protocol, stream, [DropThinking])
         message = decoded(reads, protocol, stages=[DropThinking]).message
         assert message.text == decoded(content, protocol).message.text == "Hi."
-        assert not leaks(content.decode() + repr(message))
+        assert not leaks(content.decode(errors="replace") + repr(message))
 
 
 @each_protocol
@@ -157,7 +155,7 @@ def test_a_stage_that_changes_nothing_loses_nothing(protocol, stream):
     assert decoded(reads, protocol, stages=[Observer]).message == decoded(reads, protocol).message
     alone, observed = (through_transport(reads, protocol, stream, s) for s in ([], [Observer]))
     assert decoded(observed, protocol).message == decoded(alone, protocol).message
-    assert (str(TOKEN).encode() in observed) == (protocol != "anthropic")
+    assert (str(TOKEN).encode() in observed) == (protocol not in ("anthropic", "bedrock"))
 
 
 @streamed_and_whole

@@ -8,7 +8,7 @@ import tailrace
 from tailrace import assembly
 from tailrace.pipeline.run import deadlines
 from tailrace.testing import Answer, Raw
-from tests.helpers import each_protocol
+from tests.helpers import each_protocol, keep_alive
 from tests.timing import scaled
 from tests.transport.clients import both_transports, every_client, streamed_and_whole
 
@@ -57,7 +57,9 @@ def test_keep_alives_before_any_output_end_in_a_timeout(connect, serve, shorten,
 def test_a_stream_that_stalls_ends_in_a_timeout(connect, serve, shorten, kind, protocol, scale):
     shorten(0.05 * scale)
     begun = Answer("one two three four five six").frames(protocol)[:5]
-    result = connect(kind).ask(serve(idling(*begun)), protocol, timeout=0.1 * scale)
+    result = connect(kind).ask(
+        serve(idling(*begun, filler=keep_alive(protocol))), protocol, timeout=0.1 * scale
+    )
     assert isinstance(result.error, kind.library.ReadTimeout)
     assert "Timeouts.stall" in str(result.error)
     assert result.message(protocol).text.startswith("one")

@@ -12,7 +12,7 @@ import pytest
 import tailrace
 from tailrace import ToolCall
 from tailrace.testing import Answer, Raw
-from tests.helpers import FAST_RETRY, PROTOCOLS, chat_stream, chunk, each_protocol, sse
+from tests.helpers import FAST_RETRY, PROTOCOLS, chat_stream, chunk, each_protocol, reported, sse
 from tests.transport.clients import (
     both_transports,
     calls_of,
@@ -45,7 +45,7 @@ def test_a_cut_stream_raises_after_what_did_arrive(connect, serve, kind, end):
 
 @each_protocol
 def test_an_sdk_raises_its_own_error_for_one_inside_the_stream(protocol):
-    error = sse({"type": "error", "error": {"code": 400, "message": "It broke."}})
+    error = reported(protocol, "It broke.", "invalid", code=400)
     frames = Answer("one two three four five six").frames(protocol)[:5]
     with pytest.raises(Exception, match="It broke") as raised:
         built_by_sdk(protocol, tailrace.Transport(replaying(b"".join(frames) + error)))

@@ -139,7 +139,8 @@ def test_a_reply_in_the_other_form_is_converted(connect, serve, kind, protocol):
     client = connect(kind)
     streamed = client.ask(serve(Raw.json(answer.body(protocol))), protocol, stream=True)
     whole = client.ask(serve(Raw(answer.frames(protocol))), protocol, stream=False)
-    assert streamed.headers["content-type"] == "text/event-stream"
+    framing = "application/vnd.amazon.eventstream" if protocol == "bedrock" else "text/event-stream"
+    assert streamed.headers["content-type"] == framing
     assert built_by_sdk(protocol, replaying(streamed.content))[:3] == ("Hi.", "Hm.", OSLO)
     assert whole.headers["content-type"] == "application/json"
     assert whole.json
@@ -230,6 +231,7 @@ def test_how_the_reads_are_cut_does_not_matter(protocol, line_end, stages):
         "a < b, é\u2028 and so on",
         ToolCall("c", "weather", {"days": 1}),
     )
+    line_end = b"\n" if protocol == "bedrock" else line_end  # Its frames have no lines.
     frames = [frame.replace(b"\n", line_end) for frame in answer.frames(protocol)]
     frames = [f.replace(b'{"content":"', b'{"role":"assistant","content":"') for f in frames]
     data, (path, body) = b"".join(frames), request_for(protocol, stream=True)

@@ -60,6 +60,13 @@ def after_the_call(protocol):
             "role": "user",
             "content": [{"type": "tool_result", "tool_use_id": "call_1", "content": "Rain"}],
         }
+    elif protocol == "bedrock":
+        call = {"toolUse": {"toolUseId": "call_1", "name": "weather", "input": given}}
+        answer = {"toolResult": {"toolUseId": "call_1", "content": [{"text": "Rain"}]}}
+        said, result = (
+            {"role": "assistant", "content": [call]},
+            {"role": "user", "content": [answer]},
+        )
     else:
         said = {"role": "model", "parts": [{"functionCall": {"name": "weather", "args": given}}]}
         answer = {"name": "weather", "response": {"output": "Rain"}}
@@ -129,6 +136,8 @@ def with_own_reasoning(protocol):
         items.insert(1, {"type": "reasoning", "summary": [], "encrypted_content": "bWluZQ=="})
     elif protocol == "anthropic":
         items[1]["content"].insert(0, {"type": "thinking", "thinking": "Mine.", "signature": "bQ"})
+    elif protocol == "bedrock":
+        items[1]["content"].insert(0, {"reasoningContent": {"reasoningText": {"text": "Mine."}}})
     else:
         items[1]["parts"][0]["thoughtSignature"] = "bWluZQ=="
     return fields

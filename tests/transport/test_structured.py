@@ -19,6 +19,11 @@ WITH_SCHEMA = {
     },
     "responses": {"text": {"format": {"type": "json_schema", "name": "w", "schema": SCHEMA}}},
     "anthropic": {"output_config": {"format": {"type": "json_schema", "schema": SCHEMA}}},
+    "bedrock": {
+        "outputConfig": {
+            "textFormat": {"structure": {"jsonSchema": {"schema": json.dumps(SCHEMA)}}}
+        }
+    },
     "gemini": {
         "generationConfig": {"responseMimeType": "application/json", "responseJsonSchema": SCHEMA}
     },
@@ -27,6 +32,9 @@ FORCED = {
     "chat": {"tool_choice": {"type": "function", "function": {"name": "weather"}}},
     "responses": {"tool_choice": "required"},
     "anthropic": {"tool_choice": {"type": "tool", "name": "weather"}},
+    "bedrock": {
+        "toolConfig": request_for("bedrock", False)[1]["toolConfig"] | {"toolChoice": {"any": {}}}
+    },
     "gemini": {"toolConfig": {"functionCallingConfig": {"mode": "ANY"}}},
 }
 WRAPPED = '<think>{"city": "Draft"}</think>Sure:\n```json\n{"city": "Oslo"}\n```'

@@ -39,24 +39,24 @@ def _with_server_results(blocks: list[Block]) -> list[Block]:
 
 
 def write(messages: Sequence[Message], originals: Originals, codec: RequestCodec) -> list[Json]:
-    """Write a history. Neighbours of one role become one message, unless both are as they came."""
+    """Write a history. Neighbours of one role become one, unless the caller spelled them both."""
     items: list[Json] = []
-    is_ours = False
+    is_open = False
     for message in messages:
+        own = codec.own(message.wire)
         if given := originals.get(id(message)):
             item = given[0]
         else:
-            content = write_blocks(message.blocks, codec)
             role = _WIRE_ROLES.get(message.role, "user")
-            item = {**codec.own(message.wire), "role": role, "content": content}
-        if items and (is_ours or not given) and _can_join(items[-1], item):
-            if not is_ours:
+            item = {**own, "role": role, "content": write_blocks(message.blocks, codec)}
+        if items and (is_open or not own) and _can_join(items[-1], item):
+            if not is_open:
                 items[-1] = {**items[-1], "content": [*items[-1]["content"]]}
             items[-1]["content"] += item["content"]
-            is_ours = True
+            is_open = True
         else:
             items.append(item)
-            is_ours = not given
+            is_open = not own
     return items
 
 

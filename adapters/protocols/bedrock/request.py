@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
+
 from tailrace.adapters.protocols.anthropic.request import CODEC as CLAUDE
 from tailrace.adapters.protocols.bedrock import messages
 from tailrace.adapters.protocols.bedrock.cache_points import can_precede_point, with_points_fitted
@@ -137,7 +139,8 @@ class ConverseCodec(RequestCodec):
         if type(spec := lookup(entry, "toolSpec")) is not dict:
             return entry
         schema = lookup(spec, "inputSchema", "json")
-        return without(spec, "inputSchema") | ({} if schema is None else {"parameters": schema})
+        fields = without(entry, "toolSpec") | without(spec, "inputSchema")
+        return fields if schema is None else fields | {"parameters": schema}
 
     def own_tool(self, entry: Any) -> Any:
         if lookup(entry, "name") is None:
@@ -201,8 +204,11 @@ class ConverseCodec(RequestCodec):
                 is_off = level in (None, "off")
                 return self.set(body, f"{VENDOR}.reasoningConfig", None if is_off else config)
             return self.set(body, f"{VENDOR}.{path}", write_effort(level))
-        if "thinking" not in fields and profile.thinking_style not in ("budget", "adaptive"):
-            return body
+        if profile.thinking_style not in ("budget", "adaptive"):
+            if "thinking" not in fields:
+                return body
+            # The caller's own field shows whose model this is.
+            profile = replace(profile, thinking_style="budget", thinking_off="disabled")
         limit = self.get(body, _LIMIT)
         fields = CLAUDE.write_thinking(fields | {"max_tokens": limit}, level, budget, profile)
         spent = self.get(fields, "thinking.budget_tokens")

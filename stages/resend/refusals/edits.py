@@ -94,11 +94,12 @@ def _quoted(message: Message) -> Message:
         return message
     blocks: list[Block] = []
     for block in message.blocks:
-        if isinstance(block, ToolCall):
+        if isinstance(block, ToolCall) and message.role == "assistant":
             arguments = dumps(block.arguments).decode() if block.complete else block.raw
             gap = "\n" if blocks else ""
             blocks.append(Text(f"{gap}[Earlier tool call {block.name} {block.id}: {arguments}]"))
         else:
             blocks += as_text(block) if isinstance(block, ToolResult) else [block]
     role = "user" if message.role == "tool" else message.role
-    return replace(message, role=role, blocks=tuple(blocks), wire=None)
+    is_same = tuple(blocks) == message.blocks
+    return message if is_same else replace(message, role=role, blocks=tuple(blocks), wire=None)
