@@ -197,13 +197,18 @@ class Endpoint:
         """Take the caller's own headers, which win over those of the protocol."""
         self._headers = checked_headers(headers)
 
-    def address(self, turn: Turn, body: Json | None = None) -> Address:
-        """Write a turn's request, unless its `body` is given, and say where it goes."""
+    def address(
+        self, turn: Turn, body: Json | None = None, given: Mapping[str, str] | None = None
+    ) -> Address:
+        """Write a turn's request, unless its `body` is given, and say where it goes.
+
+        `given` are the headers that came with that body.
+        """
         body = compose_body(self.protocol.codec, turn) if body is None else body
         address = self._locate(body, turn)
         secret = address.secret
         secrets = (*address.secrets, *secrets_in(self._headers), secret.value if secret else "")
-        headers = {**_HEADERS, **address.headers, **self._headers}
+        headers = {**_HEADERS, **address.headers, **(given or {}), **self._headers}
         return Address(address.url, headers, address.body, secret, secrets)
 
     def account(self) -> object:

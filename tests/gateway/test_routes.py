@@ -178,3 +178,13 @@ async def test_tokens_are_counted_by_the_upstream_or_else_estimated(gateway, ser
     for estimating in client, guarded, await gateway(upstream):
         assert 800 < (await estimating.post(path, json=body)).json()[key] < 1200
     assert len(upstream.requests) == 2
+
+
+@pytest.mark.parametrize("protocol", ["chat", "anthropic"])
+async def test_a_failed_turn_is_recorded(gateway, serve, tmp_path, protocol):
+    record = f"{{ use = 'tailrace:Record', folder = '{tmp_path}/kept' }}"
+    file = f"stages = ['tailrace:Telemetry', {record}]"
+    client = await gateway(serve(Raw(b"data: {broken\n\n")), file=f"{file}\ndisable = ['retry']")
+    await ask(client, protocol)
+    (kept,) = (tmp_path / "kept").glob("*.sse")
+    assert kept.read_bytes() == b"data: {broken\n\n"

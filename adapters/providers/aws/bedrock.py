@@ -1,6 +1,7 @@
 """Amazon Bedrock: Converse for any model, and its Anthropic and OpenAI endpoints."""
 
 import re
+from collections.abc import Mapping
 from urllib.parse import SplitResult
 
 from tailrace.adapters.protocols.body import serialize
@@ -76,8 +77,10 @@ class BedrockEndpoint(Endpoint):
         key = super()._key()
         return key and key._replace(is_api_key=False)  # It is a bearer in every protocol.
 
-    def address(self, turn: Turn, body: Json | None = None) -> Address:
-        address, keys = super().address(turn, body), turn.token
+    def address(
+        self, turn: Turn, body: Json | None = None, given: Mapping[str, str] | None = None
+    ) -> Address:
+        address, keys = super().address(turn, body, given), turn.token
         address = _as_invocation(address, turn) if self._invokes else address
         if not isinstance(keys, AwsKeys):
             if address.secret is None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from tailrace.adapters.providers.endpoints import PROVIDERS, checked_headers, split_name
+from tailrace.adapters.providers.endpoints import PROVIDERS, split_name
 from tailrace.adapters.providers.serving import SERVING
 from tailrace.base_model import BaseModel
 from tailrace.gateway.access import is_loopback
@@ -28,8 +28,6 @@ class Backend(BaseModel):
         self.endpoint = endpoint = self._endpoint
         self.settings = TransportSettings(self._assembly, self._sender, **door)
         self.watchers = watchers
-        #: The operator's headers, which win over a client's.
-        self.own_headers = checked_headers(arguments.get("headers", {}))
         #: Whether the body names the model. If not, the URL does.
         self.names_model = "model" in endpoint.protocol.codec.new_body(self.target)
         provider, _ = split_name(name, arguments.get("base_url") is not None)

@@ -3,6 +3,7 @@
 from hashlib import sha256
 
 from tailrace.adapters.protocols.edits.paths import edit_at
+from tailrace.adapters.protocols.encoder import Encoder
 from tailrace.adapters.protocols.fields import without
 from tailrace.adapters.providers.endpoints import Address
 from tailrace.adapters.providers.errors import http_error
@@ -10,8 +11,10 @@ from tailrace.adapters.providers.serving import SERVING, unstreamed
 from tailrace.adapters.translation.capsules import without_capsules
 from tailrace.adapters.upstream import Refusal
 from tailrace.gateway.backend import Backend
+from tailrace.gateway.errors import answer_for
 from tailrace.gateway.exchange import GatewayExchange
 from tailrace.gateway.incoming import Incoming
+from tailrace.pipeline.errors import Error
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.turn import Turn
@@ -35,6 +38,23 @@ class DirectExchange(GatewayExchange):
 
     def failure_answer(self, error: Exception) -> HttpAnswer:
         return without_keys(super().failure_answer(error), self.turn)
+
+
+class ReframedExchange(DirectExchange):
+    """For an upstream that has the client's protocol in a framing of its own, as Bedrock does."""
+
+    relays = False
+
+    def new_encoder(self) -> Encoder:
+        return self.incoming.route.protocol.new_encoder(self.turn, self.settings.reasoning_field)
+
+    def content_type(self) -> str:
+        return self.incoming.route.protocol.framer.content_type
+
+    def failure_answer(self, error: Exception) -> HttpAnswer:
+        if isinstance(error, Error) and not error.from_stage:
+            return answer_for(self.incoming.route.protocol, error)
+        return super().failure_answer(error)
 
 
 def without_keys(answer: HttpAnswer, turn: Turn) -> HttpAnswer:
@@ -70,7 +90,7 @@ def _disguised(holder: Json, key: str) -> Json:
 
 def address_of(body: Json, backend: Backend, incoming: Incoming, turn: Turn) -> Address:
     """Say where a body goes. If it is the client's own, it goes byte for byte."""
-    url, headers, sent, secret, secrets, _ = backend.endpoint.address(turn, body)
-    headers.update(incoming.headers_for(backend.is_own_vendor) | backend.own_headers)
+    given = incoming.headers_for(backend.is_own_vendor)
+    url, headers, sent, secret, secrets, _ = backend.endpoint.address(turn, body, given)
     content = incoming.content if sent is incoming.body else sent
     return Address(url if incoming.streams else unstreamed(url), headers, content, secret, secrets)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import nullcontext
+from functools import lru_cache
 from time import monotonic
 
 from aiohttp import web
@@ -102,7 +103,7 @@ class Gateway:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path, headers = request.path, _headers_of(request)
-        route = _served(find_route(path)) or lookups.counting_route(path)
+        route = _model_route(path) or lookups.counting_route(path)
         protocol = route.protocol if route else protocol_named(protocol_of_client(path, headers))
         task = asyncio.current_task()
         assert task is not None
@@ -145,7 +146,7 @@ class Gateway:
         content = await self._read(request, headers)
         incoming = Incoming(route, headers, request.query, content, read_json(content))
         models = routes.find(route.model(incoming.body))
-        if find_route(path) is None:
+        if _model_route(path) is None:
             return _json(await lookups.count(models.models[0], incoming))
         self._outlets.add(outlet := Outlet(request, incoming))
         try:
@@ -195,8 +196,10 @@ def _headers_of(request: web.BaseRequest) -> dict[str, str]:
     return headers
 
 
-def _served(route: Route | None) -> Route | None:
-    return route if route is not None and route.protocol.name in SERVING else None
+@lru_cache(maxsize=256)
+def _model_route(path: str) -> Route | None:
+    route = find_route(path)
+    return route if route and route.protocol in map(protocol_named, SERVING) else None
 
 
 def _json(body: Json) -> web.Response:

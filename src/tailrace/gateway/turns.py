@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tailrace.failover import Failover
 from tailrace.gateway.backend import Backend
-from tailrace.gateway.direct import DirectExchange
+from tailrace.gateway.direct import DirectExchange, ReframedExchange
 from tailrace.gateway.errors import answer_for
 from tailrace.gateway.exchange import GatewayExchange
 from tailrace.gateway.incoming import Incoming
@@ -49,8 +49,9 @@ async def answer_from(
 
 
 async def _exchange(backend: Backend, incoming: Incoming) -> GatewayExchange:
-    if backend.endpoint.protocol is incoming.route.protocol:
-        exchange = DirectExchange(backend, incoming)
+    spoken, asked = backend.endpoint.protocol, incoming.route.protocol
+    if spoken.name == asked.name:
+        exchange = (DirectExchange if spoken is asked else ReframedExchange)(backend, incoming)
         # It may refer to the items of a turn that another model answered.
         whole = await with_items(backend, incoming) if exchange.turn.source.continues else incoming
         return exchange if whole is incoming else DirectExchange(backend, whole)
