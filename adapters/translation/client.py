@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 
 from tailrace.adapters.framing.sse import write_frame
 from tailrace.adapters.protocols.record import Protocol
-from tailrace.adapters.translation.failures import Failure, Kind
+from tailrace.adapters.translation.failures import FailureReport, Kind
 from tailrace.adapters.translation.toolbox import Form, Toolbox
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Json, Opaque, ToolCall
@@ -104,7 +104,7 @@ class Client(ABC):
     # Failures
 
     @classmethod
-    def error_body(cls, failure: Failure) -> Json:
+    def error_body(cls, failure: FailureReport) -> Json:
         kind, code = _OPENAI_ERRORS.get(failure.kind, ("invalid_request_error", None))
         message = failure.message
         if failure.retry_after and failure.kind == "rate_limit":  # A stream has no header for it.
@@ -112,7 +112,7 @@ class Client(ABC):
         return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
     @classmethod
-    def error_frames(cls, failure: Failure, reply_id: str = "", sent: int = 0) -> bytes:
+    def error_frames(cls, failure: FailureReport, reply_id: str = "", sent: int = 0) -> bytes:
         """Return the end of a stream that has failed after `sent` frames."""
         return framed(cls.error_body(failure))
 

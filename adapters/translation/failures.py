@@ -19,7 +19,7 @@ _BY_STATUS: dict[int, Kind] = {
 _OVERFLOW = "prompt is too long: your input exceeds the context window of this model"
 
 
-class Failure(NamedTuple):
+class FailureReport(NamedTuple):
     """A failed turn, as a client is told of it."""
 
     status: int
@@ -28,7 +28,7 @@ class Failure(NamedTuple):
     retry_after: float | None = None
 
     @classmethod
-    def of(cls, error: Exception, status: int) -> "Failure":
+    def of(cls, error: Exception, status: int) -> "FailureReport":
         """Describe an error. `status` is for one that has none of its own."""
         message, wait = f"tailrace: {error}", None
         if isinstance(error, ProviderError):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tailrace.adapters.protocols.parts import arguments_text
 from tailrace.adapters.translation.capsules import pack
 from tailrace.adapters.translation.client import Client
-from tailrace.adapters.translation.failures import Failure
+from tailrace.adapters.translation.failures import FailureReport
 from tailrace.adapters.translation.toolbox import Form
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.accumulator import Accumulator
@@ -70,7 +70,7 @@ class ReplyWriter:
         """Return the end of the stream, or the frames that say why it has none."""
         if error is None:
             return self._last
-        failure = Failure.of(error, 400 if error.from_stage else 502)
+        failure = FailureReport.of(error, 400 if error.from_stage else 502)
         return self._client.error_frames(failure, self._client.reply_id, self._sent)
 
     def whole(self, message: Message) -> Json:

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace import InvalidRequest, Message, Text, Thinking, ToolCall, Usage
-from tailrace.adapters.translation.clients import CLIENTS, client_for
+from tailrace.adapters.translation.clients import client_for
 from tailrace.adapters.translation.replies import ReplyWriter
 from tailrace.adapters.translation.requests import translate
 from tailrace.adapters.translation.toolbox import Form, Toolbox
@@ -17,6 +17,7 @@ from tailrace.pipeline.profile import Target
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.turn import Turn
 from tailrace.testing import events_of
+from tests.gateway.asking import CLIENTS
 from tests.helpers import decoded, request_body
 
 TARGET = Target("another", "upstream.test", "model")

@@ -1,22 +1,19 @@
-"""What each protocol's clients send and need. A protocol that is only an upstream has no entry."""
+"""What each protocol's clients send and need, in a module of the protocol's name.
+
+A protocol that is only an upstream has none.
+"""
 
 from functools import cache
-from pkgutil import resolve_name
+from importlib import import_module
+from importlib.util import find_spec
 
 from tailrace.adapters.translation.client import Client
 from tailrace.pipeline.errors import InvalidRequest
 
-CLIENTS = {
-    "chat": "ChatClient",
-    "responses": "ResponsesClient",
-    "anthropic": "AnthropicClient",
-    "gemini": "GeminiClient",
-}
-
 
 @cache
 def client_for(protocol: str) -> type[Client]:
-    if protocol not in CLIENTS:
+    if find_spec(module := f"{__name__}.{protocol}") is None:
         raise InvalidRequest(f"a request in the {protocol} protocol cannot be translated")
-    client: type[Client] = resolve_name(f"{__name__}.{protocol}:{CLIENTS[protocol]}")
+    client: type[Client] = import_module(module).CLIENT
     return client

@@ -9,7 +9,7 @@ from tailrace.adapters.protocols.anthropic.record import ANTHROPIC
 from tailrace.adapters.protocols.codec import read_tool
 from tailrace.adapters.protocols.fields import get_object, get_text, lookup
 from tailrace.adapters.translation.client import Client
-from tailrace.adapters.translation.failures import Failure, Kind
+from tailrace.adapters.translation.failures import FailureReport, Kind
 from tailrace.pipeline.messages import Block, Json, Message, Opaque, Text, ToolCall, ToolResult
 from tailrace.pipeline.request import THINKING_LEVELS, Request
 
@@ -99,7 +99,7 @@ class AnthropicClient(Client):
         return Text(f"The tool {name} is now available.")
 
     @classmethod
-    def error_body(cls, failure: Failure) -> Json:
+    def error_body(cls, failure: FailureReport) -> Json:
         kind = _ERRORS.get(failure.kind, "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": failure.message}}
 
@@ -109,3 +109,6 @@ def _without_billing(block: Block) -> Block | None:
         return block
     rest = block.text.partition("\n")[2].lstrip("\n")
     return Text(rest) if rest else None
+
+
+CLIENT = AnthropicClient

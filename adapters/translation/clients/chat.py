@@ -70,4 +70,9 @@ class ChatClient(Client):
         if form.kind == "function":
             return call
         custom: Json = {"name": form.name, "input": freeform_input(call)}
-        return Opaque("custom", Wire("chat", {"id": call.id, "type": "custom", "custom": custom}))
+        return Opaque(
+            "custom", Wire(self.protocol.name, {"id": call.id, "type": "custom", "custom": custom})
+        )
+
+
+CLIENT = ChatClient

@@ -13,7 +13,7 @@ from tailrace.adapters.protocols.fields import as_object, present
 from tailrace.adapters.protocols.gemini.record import GEMINI
 from tailrace.adapters.protocols.gemini.schemas import with_standard_keywords
 from tailrace.adapters.translation.client import Client
-from tailrace.adapters.translation.failures import Failure, Kind
+from tailrace.adapters.translation.failures import FailureReport, Kind
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Block, Json, Message, Text, Thinking, ToolCall, ToolResult
 from tailrace.pipeline.request import Request
@@ -72,7 +72,7 @@ class GeminiClient(Client):
         return replace(request, messages=tuple(_with_call_ids(_joined(request.messages))))
 
     @classmethod
-    def error_body(cls, failure: Failure) -> Json:
+    def error_body(cls, failure: FailureReport) -> Json:
         message = failure.message
         message = f"{_TOO_LONG}: {message}" if failure.kind == "overflow" else message
         status = _STATUSES.get(failure.kind, "INVALID_ARGUMENT")
@@ -83,7 +83,7 @@ class GeminiClient(Client):
         }
 
     @classmethod
-    def error_frames(cls, failure: Failure, reply_id: str = "", sent: int = 0) -> bytes:
+    def error_frames(cls, failure: FailureReport, reply_id: str = "", sent: int = 0) -> bytes:
         """Write bare JSON, as Google does. Its JavaScript SDK ignores an error in an event."""
         return dumps(cls.error_body(failure)) + b"\n"
 
@@ -135,3 +135,6 @@ def _with_call_ids(messages: Iterable[Message]) -> Iterator[Message]:
                 ids.discard(call_id)
                 blocks[place] = replace(block, call_id=call_id)
         yield Message(message.role, tuple(blocks))
+
+
+CLIENT = GeminiClient

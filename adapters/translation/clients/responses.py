@@ -21,7 +21,7 @@ from tailrace.adapters.protocols.parts import as_json_text, call_from_text
 from tailrace.adapters.protocols.responses.messages import is_reference
 from tailrace.adapters.protocols.responses.record import RESPONSES
 from tailrace.adapters.translation.client import Client, framed
-from tailrace.adapters.translation.failures import Failure
+from tailrace.adapters.translation.failures import FailureReport
 from tailrace.adapters.translation.toolbox import Form, freeform_call, freeform_input, freeform_tool
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import (
@@ -200,7 +200,7 @@ class ResponsesClient(Client):
     def own_call(self, call: ToolCall, form: Form) -> ToolCall | Opaque:
         place = present(namespace=form.namespace)
         if form.kind == "function":
-            return replace(call, name=form.name, wire=Wire("responses", place))
+            return replace(call, name=form.name, wire=Wire(self.protocol.name, place))
         item: Json = {"call_id": call.id, "status": "completed"}
         if form.kind == "freeform":
             kind, prefix = "custom_tool_call", "ctc"
@@ -209,7 +209,9 @@ class ResponsesClient(Client):
             kind, prefix = "tool_search_call", "tsc"
             item |= {"execution": "client", "arguments": call.arguments}
         item_id = f"{prefix}_{token_hex(12)}"
-        return Opaque(kind, Wire("responses", {"type": kind, "id": item_id, **item}), call.id)
+        return Opaque(
+            kind, Wire(self.protocol.name, {"type": kind, "id": item_id, **item}), call.id
+        )
 
     def announcing(self, call: ToolCall | Opaque) -> list[Json]:
         assert call.wire is not None
@@ -223,7 +225,7 @@ class ResponsesClient(Client):
             self.stored |= {item["id"]: item for item in reply.get("response", reply)["output"]}
 
     @classmethod
-    def error_frames(cls, failure: Failure, reply_id: str = "", sent: int = 0) -> bytes:
+    def error_frames(cls, failure: FailureReport, reply_id: str = "", sent: int = 0) -> bytes:
         """Write an error event, on which SDKs raise, and the failed response that Codex reads."""
         error = cls.error_body(failure)["error"]
         error["code"] = error["code"] or "invalid_prompt"
@@ -238,3 +240,6 @@ class ResponsesClient(Client):
 
 def _reference(item: Any) -> str:
     return str(item.get("id")) if isinstance(item, dict) and is_reference(item) else ""
+
+
+CLIENT = ResponsesClient

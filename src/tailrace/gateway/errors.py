@@ -4,7 +4,7 @@ from math import ceil
 
 from tailrace.adapters.protocols.record import Protocol
 from tailrace.adapters.translation.clients import client_for
-from tailrace.adapters.translation.failures import Failure
+from tailrace.adapters.translation.failures import FailureReport
 from tailrace.pipeline.errors import Error, StreamTimeout
 from tailrace.pipeline.jsontext import dumps
 from tailrace.stages.resend.retry import is_transient
@@ -18,7 +18,7 @@ class ReportedInStream(Error):
 
 def answer_for(protocol: Protocol, error: Exception, status: int | None = None) -> HttpAnswer:
     """Make the response to a client of this protocol."""
-    failure = Failure.of(error, status or _status(error))
+    failure = FailureReport.of(error, status or _status(error))
     headers = [("content-type", "application/json")]
     if status or not (isinstance(error, Error) and is_transient(error)):
         headers.append(NO_RETRY)
@@ -30,7 +30,7 @@ def answer_for(protocol: Protocol, error: Exception, status: int | None = None) 
 
 def event_for(protocol: Protocol, error: Exception) -> bytes:
     """Make the event by which a client of this protocol knows that its stream has failed."""
-    return client_for(protocol.name).error_frames(Failure.of(error, _status(error)))
+    return client_for(protocol.name).error_frames(FailureReport.of(error, _status(error)))
 
 
 def _status(error: Exception) -> int:
