@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import (
+    boto,
     gateway,
     guards,
     observers,
@@ -35,6 +36,7 @@ SUITES = {
         streaming.content,
         streaming.recorded,
         streaming.transports,
+        boto.boto,
         streaming.capacity,
         turns.short_turns,
         turns.histories,
@@ -55,6 +57,7 @@ _PEERS = (
     "pydantic-ai-slim",
     "langchain-openai",
     "litellm",
+    "boto3",
     "aiohttp",
 )
 

@@ -5,6 +5,8 @@ Nothing here uses Tailrace, so the server cannot favour it.
 
 import json
 import re
+import struct
+import zlib
 
 from benchmarks.workloads import TOOL, Workload
 
@@ -148,8 +150,40 @@ def _gemini(work: Workload):
     )
 
 
+def _aws_event(kind: str, **fields) -> bytes:
+    named = {":event-type": kind, ":content-type": "application/json", ":message-type": "event"}
+    headers = b"".join(
+        struct.pack(f">B{len(n)}sBH{len(v)}s", len(n), n.encode(), 7, len(v), v.encode())
+        for n, v in named.items()
+    )
+    payload = _json({**fields, "p": "abcdefghijklmnopqrstuvwxyzABCDEF"}).encode()
+    frame = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    frame += zlib.crc32(frame).to_bytes(4) + headers + payload
+    return frame + zlib.crc32(frame).to_bytes(4)
+
+
+def _bedrock(work: Workload):
+    assert work.channel == "text"
+    count, place = len(work.tokens), {"contentBlockIndex": 0}
+    usage = {"inputTokens": 9, "outputTokens": count, "totalTokens": count + 9}
+    tail = _aws_event("contentBlockStop", **place)
+    tail += _aws_event("messageStop", stopReason="end_turn")
+    tail += _aws_event("metadata", usage=usage, metrics={"latencyMs": 900})
+    return (
+        _aws_event("messageStart", role="assistant"),
+        lambda token: _aws_event("contentBlockDelta", **place, delta={"text": token}),
+        tail,
+    )
+
+
 #: For each protocol: the frames before the tokens, a function that frames one, and those after.
-FRAMERS = {"chat": _chat, "responses": _responses, "anthropic": _anthropic, "gemini": _gemini}
+FRAMERS = {
+    "chat": _chat,
+    "responses": _responses,
+    "anthropic": _anthropic,
+    "gemini": _gemini,
+    "bedrock": _bedrock,
+}
 
 
 def frames(protocol: str, work: Workload) -> list[bytes]:

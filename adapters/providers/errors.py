@@ -51,6 +51,7 @@ _BAD_KEY = (
 _EXPIRED = (
     r"expiredtoken|security token included in the request is expired|bearer token has expired"
 )
+_WRONG_KEYS = r"unrecognizedclientexception|invalidsignatureexception"
 #: A 401 for someone who is known, but lacks a role. No new login cures it.
 _DENIED = r'"code":"permissiondenied"|lacks the required data action|principal does not have access'
 _TRANSIENT_CODE = r'overloaded|api_error|server_error|unavailable|network_error|"internal"|timeout'
@@ -102,6 +103,7 @@ def provider_error(
     transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), transient)
     rejected = said == 401 or (said in (None, 400) and re.search(_BAD_KEY, text))
     rejected = rejected or fault == "credential_expired"
+    rejected = rejected or (said == 403 and re.search(_WRONG_KEYS, named))
     return (AuthError if rejected else ProviderError)(
         _message(detail),
         status=status,

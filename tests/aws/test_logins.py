@@ -102,6 +102,25 @@ async def test_an_async_turn_resumes_after_a_half_written_login(serve, expire, h
     assert notices.kinds == ["auth_waiting", "auth_resumed"]
 
 
+@pytest.mark.parametrize("door", [through_model, through_boto3])
+@pytest.mark.parametrize("half", ["", "[dev", "[dev]\naws_access_key_id=NEW", "old secret"])
+def test_keys_that_are_half_pasted_do_not_end_the_wait(serve, expire, home, door, half):
+    class Paste(tailrace.Stage):
+        def policy(self, turn):
+            return EachTry(turn)
+
+    class EachTry(tailrace.Policy):
+        async def retry(self, error):
+            steps.pop(0)()
+            return False
+
+    renew, path = expire("configure"), home.folder / "credentials"
+    half = path.read_text().replace("=OLD", "=NEW") if half == "old secret" else half
+    steps, provider = [partial(path.write_text, half), renew], serve(checking("Hi."))
+    assert door(provider.url, stages=[Paste(), tailrace.DEFAULTS]) == "Hi."
+    assert (steps, signer_of(provider.requests[-1])) == ([], "NEW")
+
+
 def test_giving_up_on_a_boto3_client_raises_botocores_error(serve, expire):
     expire("sso login")
     with pytest.raises(botocore.exceptions.TokenRetrievalError) as raised:

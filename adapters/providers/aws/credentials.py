@@ -10,7 +10,7 @@ from typing import Any
 
 from tailrace.adapters.providers.aws.config import Config, file_states, variable
 from tailrace.adapters.providers.aws.signing import AwsKeys
-from tailrace.pipeline.credentials import CredentialSource, LoginRequired, Token
+from tailrace.pipeline.credentials import CredentialSource, LoginRequired, NotLoggedIn, Token
 from tailrace.pipeline.errors import AuthError, Error, InvalidRequest, ProviderError
 
 _KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
@@ -115,7 +115,7 @@ class AwsCredentials(CredentialSource):
 
     def _keys_of(self, credentials: Any) -> AwsKeys:
         if credentials is None:
-            raise AuthError(
+            raise NotLoggedIn(
                 "no AWS credentials were found; run `aws login` or `aws configure sso`, or set"
                 " AWS_PROFILE, AWS_ACCESS_KEY_ID or AWS_BEARER_TOKEN_BEDROCK"
             )
@@ -164,6 +164,9 @@ def explain(error: Exception) -> Error:
     # The others can quote what a program or a service said, which may hold a key.
     plain = boto.ProfileNotFound, boto.ConfigParseError, boto.InvalidConfigError
     if is_final or isinstance(error, (*plain, boto.PartialCredentialsError)):
-        return AuthError(f"the AWS credentials cannot be used: {error}")
+        # A file looks like this while it is being written.
+        return (AuthError if is_final else NotLoggedIn)(
+            f"the AWS credentials cannot be used: {error}"
+        )
     source = getattr(error, "kwargs", {}).get("provider", "botocore")
     return AuthError(f"{source} gave no AWS credentials ({name})")

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import suppress
+from copy import copy
 from math import inf
 from typing import Any, NamedTuple
 
@@ -57,8 +58,12 @@ class BotocoreSender(Sender):
             raise watch.error()
         if is_shortened := left < (timeout or inf):
             request["context"]["read_timeout"] = left
+        streams = operation.has_streaming_output or operation.has_event_stream_output
+        # botocore would parse a reply that may yet be mended or retried, and raise at a broken one.
+        unparsed = copy(operation)
+        unparsed.output_shape = None
         try:
-            made = self._endpoint.make_request(operation, request | {"body": outgoing.content})
+            made = self._endpoint.make_request(unparsed, request | {"body": outgoing.content})
         except (boto.ConnectionError, boto.HTTPClientError) as error:
             if watch.left() <= 0:
                 raise watch.error() from error
@@ -70,7 +75,6 @@ class BotocoreSender(Sender):
             dead.fault = "credential_expired"
             raise dead from error
         parsed = Parsed(*made)
-        streams = operation.has_streaming_output or operation.has_event_stream_output
         is_read = parsed.http.status_code >= 300 or not streams
         if is_shortened and not is_read:
             with suppress(AttributeError, OSError):  # The timer keeps the deadlines from here on.

@@ -86,7 +86,9 @@ class _Pump(Policy):
                 return False
             await self._wait(error, self._cache.minting)
             return True
-        if not _refuses_token(error):
+        # A credential that is replaced in several steps is wrong in between.
+        is_wrong = isinstance(error, AuthError) and error.fault != "denied"
+        if not (_refuses_token(error) or (is_wrong and self._waiting_since is not None)):
             if isinstance(error, ProviderError) and error.status:
                 self._token_was_accepted()
             return False
