@@ -89,14 +89,14 @@ class Upstream:
         attempt = turn.attempt
         attempt.url, attempt.content, attempt.secrets = url, content, secrets
         try:
-            with attempt.sending:
+            with attempt.sending():
                 response = await self._sender.send(outgoing, watch)
         except ConnectionFailed as failure:
             effects.note_failure(failure)
             raise
         note_response(attempt, response.status, response.headers)
         if 200 <= response.status < 300:
-            reader = Reader(self._protocol, turn, chain, watch, secrets)
+            reader = Reader(self._protocol, turn, chain, watch, attempt.secrets)
             effects.block_kinds = reader.decoder.blocks.opaque_kinds
             return HttpReply(response, reader)
         try:
@@ -105,7 +105,7 @@ class Upstream:
             await response.aclose()
         if attempt.on_bytes is not None:
             attempt.on_bytes(content)
-        error = http_error(response.status, response.headers, content, secrets)
+        error = http_error(response.status, response.headers, content, attempt.secrets)
         effects.note_failure(error)
         turn.state[Refusal] = Refusal(error, response, content)
         raise error

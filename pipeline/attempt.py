@@ -32,8 +32,8 @@ class Attempt:
     holds_secret = False
     #: A stage may set this, to be given each piece of the response's body, decompressed.
     on_bytes: Callable[[bytes], object] | None = None
-    #: A stage may set this, to be entered while the request is sent and its headers are awaited.
-    sending: AbstractContextManager[object] = nullcontext()
+    #: A stage may set this, to make a scope for sending the request and awaiting its headers.
+    sending: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
 def masked(data: bytes, secrets: Collection[str]) -> bytes:

@@ -208,7 +208,7 @@ class Endpoint:
         address = self._locate(body, turn)
         secret = address.secret
         secrets = (*address.secrets, *secrets_in(self._headers), secret.value if secret else "")
-        headers = {**_HEADERS, **address.headers, **(given or {}), **self._headers}
+        headers = {**_HEADERS, **address.headers, **(given or {}), **self._headers, **turn.headers}
         return Address(address.url, headers, address.body, secret, secrets)
 
     def account(self) -> object:

@@ -74,9 +74,9 @@ class Recall(Stage):
         except StopIteration:
             return None
         except Exception as error:
-            _log_failure(error)
+            _log_failure(error, turn)
             return None
-        return _finish_storing(steps, result)
+        return _finish_storing(steps, result, turn)
 
     async def restore(self, turn: Turn) -> None:
         if self in turn.state:
@@ -97,17 +97,17 @@ class Recall(Stage):
             turn.source = with_messages(turn.source, conversation.restored(replies))
 
 
-def _log_failure(error: Exception) -> None:
-    log(logging.WARNING, "reasoning_not_stored", error=type(error).__name__)
+def _log_failure(error: Exception, turn: Turn) -> None:
+    log(logging.WARNING, "reasoning_not_stored", error=type(error).__name__, turn_id=turn.id)
 
 
-async def _finish_storing(steps: _Steps, result: Any) -> None:
+async def _finish_storing(steps: _Steps, result: Any, turn: Turn) -> None:
     try:
         with suppress(StopIteration), closing(steps):
             while True:
                 result = steps.send(await result if isawaitable(result) else result)
     except Exception as error:
-        _log_failure(error)
+        _log_failure(error, turn)
 
 
 class _Restore(Policy):

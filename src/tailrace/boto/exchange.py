@@ -31,6 +31,7 @@ from tailrace.transport.settings import TransportSettings
 
 #: Keys in an attempt's context, which the hooks read.
 RETRIES_OFF, SIGNER = "tailrace_retries", "tailrace_signer"
+ATTEMPT = "tailrace_attempt"
 
 
 class BotoExchange(Exchange):
@@ -65,19 +66,21 @@ class BotoExchange(Exchange):
 
     def address(self, turn: Turn) -> Address:
         request, token, body = self._call.request, turn.token, self._body.write(turn)
-        headers = {n: v for n, v in request["headers"].items() if n.lower() != SCOPE_HEADER}
+        left_out = (SCOPE_HEADER, *turn.headers)
+        headers = {n: v for n, v in request["headers"].items() if n.lower() not in left_out}
+        headers |= turn.headers
         context: dict[str, Any] = request["context"] | {RETRIES_OFF: self._retries}
-        secrets = []
+        context[ATTEMPT] = turn.attempt
         if isinstance(token, AwsKeys):
             keys = Credentials(token.value, token.secret_key, token.session_token or None)
             context["signing"] = context.get("signing", {}) | {"request_credentials": keys}
-            context[SIGNER], secrets = "v4", [token.session_token]
+            context[SIGNER] = "v4"
         elif token is not None and not isinstance(turn.credentials, ClientCredentials):
-            context[SIGNER], secrets = UNSIGNED, [secret_of(token).value]
-            headers["Authorization"] = f"Bearer {secrets[0]}"
+            context[SIGNER] = UNSIGNED
+            headers["Authorization"] = f"Bearer {secret_of(token).value}"
         call = self._call._replace(request=request | {"headers": headers, "context": context})
         content = request["body"] if body is self._body.body else body
-        return Address(request["url"], {}, content, None, secrets, call)
+        return Address(request["url"], {}, content, None, (), call)
 
     def owner(self, turn: Turn) -> object:
         scopes = self.settings.scope(), self._headers.get(SCOPE_HEADER)

@@ -13,8 +13,8 @@ from botocore.parsers import create_parser
 from tailrace.adapters.protocols.registry import find_route
 from tailrace.adapters.providers.aws.client_credentials import ClientCredentials
 from tailrace.adapters.providers.aws.sender import Call, Parsed
-from tailrace.adapters.providers.endpoints import host_of
-from tailrace.boto.exchange import RETRIES_OFF, SIGNER, BotoExchange
+from tailrace.adapters.providers.endpoints import host_of, secrets_in
+from tailrace.boto.exchange import ATTEMPT, RETRIES_OFF, SIGNER, BotoExchange
 from tailrace.pipeline.credentials import CredentialSource
 from tailrace.pipeline.errors import Error, InvalidRequest
 from tailrace.pipeline.run.waiting import BlockingHost
@@ -44,6 +44,7 @@ class Hooks:
         events.register_last("before-call", self._before_call, "tailrace")
         events.register_first("needs-retry.bedrock-runtime", _needs_retry, "tailrace-retry")
         events.register_first("choose-signer.bedrock-runtime", _choose_signer, "tailrace-signer")
+        events.register_last("request-created", _note_secrets, "tailrace-secrets")
 
     def _before_call(self, model: Any, params: dict[str, Any], **_: Any) -> Parsed | None:
         if model.name not in _OPERATIONS:
@@ -91,6 +92,13 @@ def _needs_retry(request_dict: dict[str, Any], **_: Any) -> bool | None:
 
 def _choose_signer(context: dict[str, Any], **_: Any) -> object:
     return context.get(SIGNER)
+
+
+def _note_secrets(request: Any, **_: Any) -> None:
+    """Learn the credentials that botocore has signed with, since a refusal can quote them."""
+    if attempt := request.context.get(ATTEMPT):
+        sent = {name: value for name, value in request.headers.items() if isinstance(value, str)}
+        attempt.secrets = (*attempt.secrets, *secrets_in(sent))
 
 
 def _parsed(answer: HttpAnswer, call: Call) -> Parsed:

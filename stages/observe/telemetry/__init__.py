@@ -1,6 +1,7 @@
 """Reports turns to OpenTelemetry, as its conventions for generative AI describe."""
 
 import os
+from functools import partial
 from importlib.metadata import version
 from time import monotonic, time_ns
 from typing import Any
@@ -65,8 +66,8 @@ class Telemetry(Stage):
         traced.catch_up(turn)
         traced.attempt, traced.request = (turn.attempt, turn.attempts, time_ns()), turn.request
         # The span is current only here. Across a yield, it would adopt the caller's spans.
-        turn.attempt.sending = trace.use_span(
-            traced.span, record_exception=False, set_status_on_exception=False
+        turn.attempt.sending = partial(
+            trace.use_span, traced.span, record_exception=False, set_status_on_exception=False
         )
 
     def on_end(self, turn: Turn, outcome: Outcome) -> None:
