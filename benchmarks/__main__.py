@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import (
+    bedrock,
     boto,
     gateway,
     guards,
@@ -33,6 +34,7 @@ SUITES = {
         guards.guards,
         streaming.burst,
         streaming.paced,
+        bedrock.bedrock,
         streaming.content,
         streaming.recorded,
         streaming.transports,
@@ -59,6 +61,7 @@ _PEERS = (
     "litellm",
     "boto3",
     "aiohttp",
+    "boto3",
 )
 
 
