@@ -1,34 +1,36 @@
 """Each client is a context that gives `turn(take)`, which streams one reply to `take`.
 
-A client asks for what a user of it would, with one tool declared. The SDKs yield raw chunks and
-build no message, which is their cheapest use. Tailrace runs every default stage and builds one.
+A client asks for what a user of it would, with one tool declared, unless `turn` is given the fields
+of an `agent.Input`. The SDKs yield raw chunks and build no message, which is their cheapest use.
+Tailrace runs every default stage and builds one.
 """
 
 import os
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
+from importlib import import_module
 
+from benchmarks.agent import PROMPT, declared
 from benchmarks.wire import MODEL
 from benchmarks.workloads import TOOL, as_sent
 
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # Or it would fetch a price list at import.
 
-PROMPT = "Tell me about water mills."
 MESSAGES = [{"role": "user", "content": PROMPT}]
-CHAT_TOOLS = [{"type": "function", "function": TOOL}]
+CHAT_TOOLS = declared("chat", [TOOL])
 TAILRACE, FLOOR = "Tailrace", "aiohttp, bytes only"
 
 
 @asynccontextmanager
 async def floor(protocol, url):
     import aiohttp
+    import msgspec
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
 
-        async def turn(take, messages=MESSAGES):
-            async with session.post(
-                url, json=messages, timeout=aiohttp.ClientTimeout()
-            ) as response:
+        async def turn(take, messages=MESSAGES, **rest):
+            body = msgspec.json.encode({"messages": messages, **rest})
+            async with session.post(url, data=body, timeout=aiohttp.ClientTimeout()) as response:
                 while chunk := await response.content.readany():
                     take(chunk)
 
@@ -44,8 +46,8 @@ async def tailrace_model(protocol, url, how="stream", **options):
         MODEL, base_url=url, protocol=protocol, api_key="key", **options
     ) as model:
 
-        async def stream(take, messages=PROMPT):
-            async with model.stream(messages, tools=tools) as events:
+        async def stream(take, messages=PROMPT, tools=tools, system=None):
+            async with model.stream(messages, tools=tools, system=system) as events:
                 async for event in events:
                     if isinstance(event, tailrace.BlockDelta):
                         take(event.text)
@@ -67,21 +69,14 @@ async def tailrace_sync_model(protocol, url):
     tools = [tailrace.Tool(**TOOL)]
     with tailrace.SyncModel(MODEL, base_url=url, protocol=protocol, api_key="key") as model:
 
-        async def turn(take, messages=PROMPT):
-            with model.stream(messages, tools=tools) as events:
+        async def turn(take, messages=PROMPT, tools=tools, system=None):
+            with model.stream(messages, tools=tools, system=system) as events:
                 for event in events:
                     if isinstance(event, tailrace.BlockDelta):
                         take(event.text)
             return as_sent(events.message)
 
         yield turn
-
-
-def _http_client(sdk, carrier):
-    """`carrier` is stock, aiohttp, or a function that makes a transport."""
-    if carrier == "aiohttp":
-        return sdk.DefaultAioHttpClient()
-    return None if carrier == "stock" else sdk.DefaultAsyncHttpxClient(transport=carrier())
 
 
 def _chat_text(chunk):
@@ -93,101 +88,132 @@ def _chat_text(chunk):
     return delta.content or getattr(delta, "reasoning_content", None) or ""
 
 
-@asynccontextmanager
-async def openai_sdk(protocol, url, carrier):
-    import openai
-
-    async with openai.AsyncOpenAI(
-        base_url=url, api_key="key", http_client=_http_client(openai, carrier)
-    ) as client:
-
-        async def chat(take, messages=MESSAGES):
-            create = client.chat.completions.create
-            async for chunk in await create(
-                model=MODEL, messages=messages, tools=CHAT_TOOLS, stream=True
-            ):
-                take(_chat_text(chunk))
-
-        async def responses(take, messages=MESSAGES):
-            tools = [{"type": "function", **TOOL}]
-            async for event in await client.responses.create(
-                model=MODEL, input=messages, tools=tools, stream=True
-            ):
-                if event.type.endswith(".delta"):
-                    take(event.delta)
-
-        yield chat if protocol == "chat" else responses
+def _responses_text(event):
+    return event.delta if event.type.endswith(".delta") else ""
 
 
-@asynccontextmanager
-async def openai_sync_sdk(protocol, url, transport=None):
-    import openai
-
-    http_client = transport and openai.DefaultHttpxClient(transport=transport())
-    with openai.OpenAI(base_url=url, api_key="key", http_client=http_client) as client:
-
-        async def turn(take):
-            create = client.chat.completions.create
-            for chunk in create(model=MODEL, messages=MESSAGES, tools=CHAT_TOOLS, stream=True):
-                take(_chat_text(chunk))
-
-        yield turn
+def _anthropic_text(event):
+    if event.type != "content_block_delta":
+        return ""
+    return getattr(event.delta, _ANTHROPIC_FIELDS[event.delta.type])
 
 
-@asynccontextmanager
-async def anthropic_sdk(protocol, url, carrier):
-    import anthropic
+def _gemini_text(chunk):
+    parts = chunk.candidates[0].content.parts if chunk.candidates else ()
+    return "".join([part.text or "" for part in parts])
 
-    tools = [{"name": TOOL["name"], "input_schema": TOOL["parameters"]}]
-    http_client = _http_client(anthropic, carrier)
-    fields = {
-        "text_delta": "text",
-        "thinking_delta": "thinking",
-        "input_json_delta": "partial_json",
+
+def _ask_chat(client, messages, tools, system):
+    return client.chat.completions.create(model=MODEL, messages=messages, tools=tools, stream=True)
+
+
+def _ask_responses(client, messages, tools, system):
+    return client.responses.create(model=MODEL, input=messages, tools=tools, stream=True)
+
+
+def _ask_anthropic(client, messages, tools, system):
+    rest = {"max_tokens": 99, "stream": True, **({"system": system} if system else {})}
+    return client.messages.create(model=MODEL, messages=messages, tools=tools, **rest)
+
+
+def _ask_gemini(client, messages, tools, system):
+    config = {
+        "tools": [{"function_declarations": tools}],
+        "system_instruction": system,
+        "automatic_function_calling": {"disable": True},
     }
-    async with anthropic.AsyncAnthropic(
-        base_url=url, api_key="key", http_client=http_client
-    ) as client:
+    contents = PROMPT if messages is MESSAGES else messages
+    return client.models.generate_content_stream(model=MODEL, contents=contents, config=config)
 
-        async def turn(take, messages=MESSAGES):
-            create = client.messages.create
-            async for event in await create(
-                model=MODEL, messages=messages, tools=tools, max_tokens=99, stream=True
-            ):
-                if event.type == "content_block_delta":
-                    take(getattr(event.delta, fields[event.delta.type]))
 
-        yield turn
+_ANTHROPIC_FIELDS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "input_json_delta": "partial_json",
+}
+#: For each protocol's SDK, how to ask for a stream, and how to find the text of a chunk.
+_USES = {
+    "chat": (_ask_chat, _chat_text),
+    "responses": (_ask_responses, _responses_text),
+    "anthropic": (_ask_anthropic, _anthropic_text),
+    "gemini": (_ask_gemini, _gemini_text),
+}
 
 
 @asynccontextmanager
-async def genai_sdk(protocol, url, carrier):
+async def _async_client(protocol, url, carrier):
+    """`carrier` is stock, aiohttp, or a function that makes a transport."""
+    if protocol != "gemini":
+        sdk, name = _sdk_of(protocol)
+        if carrier == "aiohttp":
+            http = sdk.DefaultAioHttpClient()
+        else:
+            http = None if carrier == "stock" else sdk.DefaultAsyncHttpxClient(transport=carrier())
+        kind = getattr(sdk, f"Async{name}")
+        async with kind(base_url=url, api_key="key", http_client=http) as client:
+            yield client
+        return
     import httpx
     from google import genai
 
-    options = {"base_url": url}
-    if carrier != "aiohttp":  # It uses aiohttp by itself wherever that is installed.
-        transport = httpx.AsyncHTTPTransport() if carrier == "stock" else carrier()
-        options["httpx_async_client"] = httpx.AsyncClient(transport=transport, timeout=None)
-    declaration = {"name": TOOL["name"], "parameters_json_schema": TOOL["parameters"]}
-    config = {
-        "tools": [{"function_declarations": [declaration]}],
-        "automatic_function_calling": {"disable": True},
-    }
-    client = genai.Client(api_key="key", http_options=options)
+    async with AsyncExitStack() as stack:
+        options = {"base_url": url}
+        if carrier != "aiohttp":  # It uses aiohttp by itself wherever that is installed.
+            transport = httpx.AsyncHTTPTransport() if carrier == "stock" else carrier()
+            http = httpx.AsyncClient(transport=transport, timeout=None)
+            options["httpx_async_client"] = await stack.enter_async_context(http)
+        client = genai.Client(api_key="key", http_options=options)
+        stack.push_async_callback(client.aio.aclose)
+        yield client.aio
 
-    async def turn(take, messages=PROMPT):
-        generate = client.aio.models.generate_content_stream
-        async for chunk in await generate(model=MODEL, contents=messages, config=config):
-            for part in chunk.candidates[0].content.parts if chunk.candidates else ():
-                take(part.text or "")
 
-    try:
+@contextmanager
+def _sync_client(protocol, url, transport):
+    if protocol != "gemini":
+        sdk, name = _sdk_of(protocol)
+        http = transport and sdk.DefaultHttpxClient(transport=transport())
+        with getattr(sdk, name)(base_url=url, api_key="key", http_client=http) as client:
+            yield client
+        return
+    import httpx
+    from google import genai
+
+    with httpx.Client(transport=transport and transport(), timeout=None) as http:
+        yield genai.Client(api_key="key", http_options={"base_url": url, "httpx_client": http})
+
+
+def _sdk_of(protocol):
+    name = "Anthropic" if protocol == "anthropic" else "OpenAI"
+    return import_module(name.lower()), name
+
+
+@asynccontextmanager
+async def sdk(protocol, url, carrier):
+    (ask, text_of), tools = _USES[protocol], declared(protocol, [TOOL])
+    async with _async_client(protocol, url, carrier) as client:
+
+        async def turn(take, messages=MESSAGES, tools=tools, system=None):
+            async for chunk in await ask(client, messages, tools, system):
+                if text := text_of(chunk):
+                    take(text)
+
         yield turn
-    finally:
-        await client.aio.aclose()
-        if carrier != "aiohttp":
-            await options["httpx_async_client"].aclose()
+
+
+@asynccontextmanager
+async def sync_sdk(protocol, url, transport=None):
+    (ask, text_of), tools = _USES[protocol], declared(protocol, [TOOL])
+    with _sync_client(protocol, url, transport) as client:
+
+        async def turn(take, messages=MESSAGES, tools=tools, system=None):
+            for chunk in ask(client, messages, tools, system):
+                if text := text_of(chunk):
+                    take(text)
+
+        yield turn
+
+
+openai_sync_sdk = sync_sdk
 
 
 @asynccontextmanager
@@ -225,10 +251,9 @@ async def langchain(protocol, url):
 
     async with openai.DefaultAsyncHttpxClient() as http_client:
         chat = ChatOpenAI(model=MODEL, base_url=url, api_key="key", http_async_client=http_client)
-        model = chat.bind_tools(CHAT_TOOLS)
 
-        async def turn(take):
-            async for chunk in model.astream(PROMPT):
+        async def turn(take, messages=PROMPT, tools=CHAT_TOOLS, system=None):
+            async for chunk in chat.astream(messages, tools=tools):
                 take(chunk.content)
 
         yield turn
@@ -238,9 +263,9 @@ async def langchain(protocol, url):
 async def litellm_sdk(protocol, url):
     import litellm
 
-    async def turn(take):
-        options = {"api_base": url, "api_key": "key", "tools": CHAT_TOOLS, "stream": True}
-        async for chunk in await litellm.acompletion(f"openai/{MODEL}", MESSAGES, **options):
+    async def turn(take, messages=MESSAGES, tools=CHAT_TOOLS, system=None):
+        options = {"api_base": url, "api_key": "key", "tools": tools, "stream": True}
+        async for chunk in await litellm.acompletion(f"openai/{MODEL}", messages, **options):
             take(_chat_text(chunk))
 
     try:
@@ -250,10 +275,10 @@ async def litellm_sdk(protocol, url):
 
 
 SDKS = {
-    "chat": ("openai SDK", openai_sdk),
-    "responses": ("openai SDK", openai_sdk),
-    "anthropic": ("anthropic SDK", anthropic_sdk),
-    "gemini": ("google-genai", genai_sdk),
+    "chat": ("openai SDK", sdk),
+    "responses": ("openai SDK", sdk),
+    "anthropic": ("anthropic SDK", sdk),
+    "gemini": ("google-genai", sdk),
 }
 FRAMEWORKS = {"Pydantic AI": pydantic_ai, "LangChain": langchain, "LiteLLM": litellm_sdk}
 

@@ -8,17 +8,32 @@ import sys
 import tempfile
 from contextlib import asynccontextmanager
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from unittest import mock
 
 import tailrace
 from benchmarks import clients, wire
-from benchmarks.clients import PROMPT, SDKS, TAILRACE
+from benchmarks.agent import Input, agent_input, damaged, history, history_in, wire_history
+from benchmarks.clients import FLOOR, SDKS, TAILRACE
 from benchmarks.measure import Run, compare, microseconds
-from benchmarks.workloads import TOOL, workload
-from tailrace import Message, ToolCall
+from benchmarks.workloads import workload
+from tailrace.testing import Provider
 
-SHORT = 20
+SHORT, ANSWER = 20, 100
+_SDK, _ASYNC_TRANSPORT = "SDK, aiohttp", "SDK, AsyncTransport()"
+_AGENTS = {
+    TAILRACE: clients.tailrace_model,
+    _SDK: partial(clients.sdk, carrier="aiohttp"),
+    _ASYNC_TRANSPORT: partial(clients.sdk, carrier=tailrace.AsyncTransport),
+}
+_SYNC_AGENTS = {
+    "SyncModel": clients.tailrace_sync_model,
+    "SDK, sync": clients.sync_sdk,
+    "SDK, Transport()": partial(clients.sync_sdk, transport=tailrace.Transport),
+}
+# Pydantic AI takes no dicts.
+_FRAMEWORKS = {name: clients.FRAMEWORKS[name] for name in ("LangChain", "LiteLLM")}
 
 
 async def short_turns(run: Run) -> None:
@@ -63,38 +78,13 @@ class _LocalLogin(tailrace.GoogleCredentials):
         return tailrace.Token("token", expires_at=4e9)
 
 
-def history(count: int, seed: int, words: int = 40) -> list[Message]:
-    """Rounds of a question, a call, its result and an answer."""
-    messages = []
-    for number in range(count // 4):
-        text = workload("prose", words, seed + number).sent
-        call = ToolCall(f"call_{number}", TOOL["name"], {"body": text[:40]})
-        messages += [
-            Message.assistant(call),
-            Message.tool(call, f"Saved{text}"),
-            Message.assistant(f"So{text}"),
-            Message.user(f"And{text}"),
-        ]
-    return [Message.user(PROMPT), *messages]
-
-
-def with_messages(client, messages):
+def given_input(client, **fields):
     @asynccontextmanager
     async def given(protocol, url):
         async with client(protocol, url) as turn:
-            yield partial(turn, messages=messages)
+            yield partial(turn, **fields)
 
     return given
-
-
-async def wire_history(protocol, messages):
-    from tailrace.testing import Provider
-
-    with Provider("ok") as provider:
-        async with provider.model(protocol=protocol) as model:
-            await model.complete(messages)
-    body = provider.requests[0].json
-    return body.get("messages") or body.get("input") or body["contents"]
 
 
 async def histories(run: Run) -> None:
@@ -102,11 +92,10 @@ async def histories(run: Run) -> None:
     messages, typed = history(1000, run.server.seed), "Tailrace, given Messages"
     for protocol in SDKS:
         dicts = await wire_history(protocol, messages)
-        sdk = partial(SDKS[protocol][1], carrier="aiohttp")
-        bare = {TAILRACE: clients.tailrace_model, "SDK": sdk}
+        bare = {TAILRACE: clients.tailrace_model, "SDK": _AGENTS[_SDK]}
         contestants = {f"{name}, bare": client for name, client in bare.items()}
-        contestants |= {name: with_messages(client, dicts) for name, client in bare.items()}
-        contestants[typed] = with_messages(clients.tailrace_model, messages)
+        contestants |= {name: given_input(client, messages=dicts) for name, client in bare.items()}
+        contestants[typed] = given_input(clients.tailrace_model, messages=messages)
         seconds = await compare(
             run, contestants, protocol, "prose", SHORT, rounds=run.rounds(9), turns=3
         )
@@ -117,20 +106,72 @@ async def histories(run: Run) -> None:
 
 
 async def agent_turns(run: Run) -> None:
-    """A whole turn: about 170 kB of plain dicts with 60 calls, and an answer of 100 tokens."""
+    """A whole turn: about 170 kB of plain dicts with 15 tools and 60 calls, and 100 tokens back."""
     for protocol in SDKS:
-        dicts = await wire_history(protocol, history(240, run.server.seed, words=160))
-        sdk = partial(SDKS[protocol][1], carrier="aiohttp")
-        contestants = {
-            TAILRACE: clients.tailrace_model,
-            "SDK, aiohttp": sdk,
-            "SDK, AsyncTransport()": partial(sdk, carrier=tailrace.AsyncTransport),
-        }
-        given = {name: with_messages(client, dicts) for name, client in contestants.items()}
-        repeat = {"rounds": run.rounds(9), "turns": 5}
-        costs = microseconds(await compare(run, given, protocol, "prose", 100, **repeat))
-        run.record(f"{protocol}, {len(json.dumps(dicts)) // 1000} kB", costs, "µs CPU/turn")
-        run.at_least(f"{protocol}: SDK / Tailrace", costs["SDK, aiohttp"] / costs[TAILRACE], 5, 1)
+        given = await agent_input(protocol, run.server.seed)
+        await _check_requests(protocol, given)
+        frameworks = _FRAMEWORKS if protocol == "chat" and not run.quick else {}
+        everyone = {FLOOR: clients.floor} | _AGENTS | frameworks
+        costs = await _agent_turn(run, f"{given.kilobytes} kB", everyone, protocol, given)
+        ratio = min(costs[name] for name in (_SDK, *frameworks)) / costs[TAILRACE]
+        run.at_least(f"{protocol}: fastest peer / Tailrace", ratio, 5, 1.5)
+        ratio = costs[_ASYNC_TRANSPORT] / costs[_SDK]
+        run.at_most(f"{protocol}: with AsyncTransport() / without", ratio, 1.2, 2)
+
+        for kind in ("arguments", "reasoning"):
+            if (protocol, kind) == ("gemini", "arguments"):
+                kind = "prose"  # Its calls come whole.
+            case = await agent_input(protocol, run.server.seed, thinks=kind == "reasoning")
+            costs = await _agent_turn(run, kind, _AGENTS | _SYNC_AGENTS, protocol, case, kind)
+            for name, plain in ((_ASYNC_TRANSPORT, _SDK), ("SDK, Transport()", "SDK, sync")):
+                ratio = costs[name] / costs[plain]
+                run.at_most(f"{protocol}, {kind}: {name} / {plain}", ratio, 1.2, 2.5)
+
+        if not (run.quick and protocol == "gemini"):
+            await _agent_turn(run, "6 lost results", _AGENTS, protocol, damaged(given))
+            await _growing(run, protocol)
+
+
+async def _agent_turn(run: Run, name, contestants, protocol, given: Input, kind="prose"):
+    ready = {who: given_input(client, **given._asdict()) for who, client in contestants.items()}
+    repeat = {
+        "rounds": run.rounds(9),
+        "turns": 1 if protocol == "gemini" else 3 if run.quick else 9,
+    }
+    costs = microseconds(await compare(run, ready, protocol, kind, ANSWER, **repeat))
+    run.record(f"{protocol}, {name}", costs, "µs CPU/turn")
+    return costs
+
+
+async def _growing(run: Run, protocol: str) -> None:
+    """The mean turn of a conversation that grows to 200. A quick run takes every tenth."""
+    given, step = await agent_input(protocol, run.server.seed, calls=100), 20 if run.quick else 2
+    ends = range(len(given.messages) - 400, len(given.messages), step)
+
+    def growing(client):
+        @asynccontextmanager
+        async def opened(protocol, url):
+            lengths = cycle(ends)
+            async with client(protocol, url) as turn:
+                yield lambda take: turn(take, given.messages[: next(lengths)], *given[1:])
+
+        return opened
+
+    contestants = {name: growing(client) for name, client in _AGENTS.items()}
+    seconds = await compare(run, contestants, protocol, "prose", ANSWER, rounds=1, turns=len(ends))
+    run.record(f"{protocol}, growing to 200 turns", microseconds(seconds), "µs CPU/turn")
+
+
+async def _check_requests(protocol: str, given: Input) -> None:
+    """A healthy history must go out as it was given, and a damaged one must be mended."""
+    for case, is_healthy in ((given, True), (damaged(given), False)):
+        for name in (TAILRACE, _ASYNC_TRANSPORT):
+            with Provider("ok") as provider:
+                async with _AGENTS[name](protocol, provider.url) as turn:
+                    await turn(len, *case)
+            sent = history_in(provider.requests[0].json)
+            if (sent[-200:] == case.messages[-200:]) != is_healthy:
+                raise AssertionError(f"{name} sent the wrong {protocol} history")
 
 
 _FIRST_ANSWERS = {
