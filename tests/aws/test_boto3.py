@@ -3,7 +3,9 @@
 import io
 import json
 import ssl
+import struct
 from urllib.parse import urlsplit
+from zlib import crc32
 
 import boto3
 import botocore.session
@@ -131,6 +133,19 @@ def test_a_refusal_is_botocores_own_error(serve, call):
 def test_no_response_is_botocores_own_error(serve, reply, kind):
     with pytest.raises(kind):
         converse(wrapped(serve(reply), Config(read_timeout=0.05), stages=FAST))
+
+
+def test_an_exception_frame_is_retried_before_output_and_botocores_error_after(serve):
+    headers = (
+        b"\x0f:exception-type\x07\x00\x13throttlingException\x0d:message-type\x07\x00\x09exception"
+    )
+    frame = struct.pack(">II", 32 + len(headers), len(headers))
+    frame += crc32(frame).to_bytes(4) + headers + b'{"message":"no"}'
+    frame += crc32(frame).to_bytes(4)
+    provider = serve(Raw([FRAMES[0], frame]), Raw([*FRAMES[:3], frame]))
+    with pytest.raises(boto.EventStreamError, match="throttlingException"):
+        converse_stream(wrapped(provider, stages=FAST))
+    assert len(provider.requests) == 2
 
 
 def test_a_cut_stream_raises_where_botocore_would_end_silently(serve):

@@ -1,5 +1,6 @@
 """`bedrock:` models: where their requests go, and how they are signed."""
 
+import json
 import subprocess
 import sys
 
@@ -8,8 +9,10 @@ import boto3
 import botocore
 import pytest
 from botocore.config import Config
+from click.testing import CliRunner
 
 import tailrace
+from tailrace.cli import main
 from tailrace.testing import Raw
 
 from .logins import ARN, MODEL, checking, refusal, secret_of, signer_of
@@ -74,6 +77,27 @@ async def test_each_attempt_is_signed_over_its_own_bytes(serve, home):
         assert (await model.complete(ASK, extra={"service_tier": "auto"})).text == "Hi."
     assert [signer_of(request) for request in provider.requests] == ["KEY", "KEY"]
     assert provider.requests[0].content != provider.requests[1].content
+
+
+def test_one_calls_headers_are_signed(serve, home):
+    home.paste(default="KEY")
+    provider = serve(checking("Hi."))
+    with model_at(provider, headers={"x-team": "a"}) as model:
+        assert model.complete(ASK, headers={"X-Team": "b", "x-amzn-bedrock-trace": "c"}).text
+    assert "x-amzn-bedrock-trace;x-team" in provider.requests[0].headers["authorization"]
+
+
+def test_the_commands_take_the_name(serve, home):
+    home.paste(default="KEY")
+    provider = serve(checking("Hello there."))
+    arguments = ["chat", f"bedrock:{ARN}", "--base-url", provider.url, "--location", "eu-west-1"]
+    assert "Hello there." in CliRunner().invoke(main, arguments, input="Hi?\n").output
+    assert "/eu-west-1/bedrock/" in provider.requests[0].headers["authorization"]
+    body = {"messages": [{"role": "user", "content": [{"text": "Hi?"}]}]}
+    result = CliRunner().invoke(
+        main, ["repair", "-", "--target", f"bedrock:{MODEL}"], json.dumps(body)
+    )
+    assert json.loads(result.stdout) == body
 
 
 SERVICES = "[default]\nservices=s\nendpoint_url=https://a.test\n[services s]\nbedrock_runtime=\n"
