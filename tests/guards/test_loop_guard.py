@@ -146,3 +146,11 @@ async def test_a_loop_in_an_earlier_reply_excuses_none(serve):
 def test_bad_settings_are_refused(options):
     with pytest.raises(tailrace.InvalidRequest, match=next(iter(options))):
         LoopGuard(**options)
+
+
+async def test_a_fallback_does_not_move_on_from_a_loop(serve):
+    looping, spare = serve(Answer(LINE * 200, size=9000)), serve("never")
+    async with tailrace.Fallback(looping.model(stages=[SMALL]), spare.model()) as model:
+        with pytest.raises(LoopDetected):
+            await model.structured("q", {"type": "object"})
+    assert not spare.requests

@@ -221,3 +221,26 @@ def test_bad_settings_are_refused(patterns, options, said):
     with pytest.raises(tailrace.InvalidRequest, match=said) as raised:
         Redact(*patterns, **options)
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_spared"),
+    [
+        ({"toolUseId": KEY, "encrypted_content": KEY, "thoughtSignature": KEY}, True),
+        ({"inlineData": {"mimeType": "image/png", "data": KEY}}, True),
+        ({"type": "image_generation_call", "result": f"{KEY}+" * 40}, True),
+        ({"source": {"type": "url", "url": f"https://a.test/?k={KEY}"}}, True),
+        ({"type": "tool_call", "result": KEY}, False),
+        ({"output": {"data": KEY}}, False),
+        ({"source": {"type": "text", "data": KEY}}, False),
+        ({"input": {"user_id": KEY}}, False),
+    ],
+)
+def test_only_what_must_still_work_is_spared_in_a_providers_fields(fields, is_spared):
+    assert REDACT.clears(fields) == is_spared
+
+
+@each_protocol
+def test_arguments_that_stream_are_masked_too(serve, protocol):
+    response = post(serve(ANSWER), protocol, stages=[REDACT], stream_calls=True)
+    assert_all_masked(decoded(response.content, protocol).message)

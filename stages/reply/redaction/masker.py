@@ -79,10 +79,8 @@ class Masker:
         value, kind = holder[key], _kind_of(key)
         if not value or kind == "reference" or key == holder.get("type") == "url":
             return value
-        if kind == "binary" and isinstance(value, str) and holder.get("type") != "text":
-            is_short = key == "result" and len(value) < 256  # Then it is a tool's answer.
-            if not is_short and _BASE64.fullmatch(value):
-                return value
+        if kind == "binary" and _is_encoded(holder, key):
+            return value
         is_payload = kind == "payload" and isinstance(value, dict)
         return self.value(value) if is_payload else self.fields(value)
 
@@ -112,6 +110,15 @@ def signs_its_text(wire: Wire | None) -> bool:
 def _kind_of(key: object) -> str:
     name = re.sub("(?<=[a-z])(?=[A-Z])", "_", str(key)[:100]).lower()
     return next((kind for kind, names in _KINDS.items() if re.fullmatch(names, name)), "")
+
+
+def _is_encoded(holder: Json, key: str) -> bool:
+    """Tell base64 from a tool's short answer, which may have the same name and letters."""
+    if not isinstance(value := holder[key], str) or holder.get("type") == "text":
+        return False
+    is_labelled = "reference" in map(_kind_of, holder)
+    may_be_answer = key == "result" or (key == "data" and not is_labelled)
+    return not (may_be_answer and len(value) < 256) and bool(_BASE64.fullmatch(value))
 
 
 def _is_forged(old: Any, new: Any) -> bool:
