@@ -7,7 +7,6 @@ import json
 import re
 import struct
 import zlib
-from zlib import crc32
 
 from benchmarks.workloads import TOOL, Workload
 
@@ -174,29 +173,6 @@ def _bedrock(work: Workload):
         _aws_event("messageStart", role="assistant"),
         lambda token: _aws_event("contentBlockDelta", **place, delta={"text": token}),
         tail,
-    )
-
-
-def _bedrock(work: Workload):
-    def event(name, **fields):
-        names = {":event-type": name, ":content-type": "application/json", ":message-type": "event"}
-        head = "".join(f"{len(k):c}{k}\7\0{len(v):c}{v}" for k, v in names.items()).encode()
-        payload = _json({**fields, "p": "abcdefghijklmnopqrstuvwxyzABCD"}).encode()
-        frame = struct.pack(">II", 16 + len(head) + len(payload), len(head))
-        frame += crc32(frame).to_bytes(4) + head + payload
-        return frame + crc32(frame).to_bytes(4)
-
-    usage = {
-        "inputTokens": 9,
-        "outputTokens": len(work.tokens),
-        "totalTokens": 9 + len(work.tokens),
-    }
-    return (
-        event("messageStart", role="assistant"),
-        lambda token: event("contentBlockDelta", contentBlockIndex=0, delta={"text": token}),
-        event("contentBlockStop", contentBlockIndex=0)
-        + event("messageStop", stopReason="end_turn")
-        + event("metadata", metrics={"latencyMs": 900}, usage=usage),
     )
 
 

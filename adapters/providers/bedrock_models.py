@@ -56,7 +56,10 @@ FAMILY_RULES = [
     _family(r"claude-(v[12]|instant|3-(haiku|sonnet|opus|5-sonnet-20240620))", cache_places=()),
     _family(r"claude-(3-|(opus|sonnet)-4-(1-)?20)", long_cache=False),
     _family(r"amazon\.ergo", cache_places=("system",), long_cache=False),
-    _family(r"claude-(v[12]|instant)", thinking_style="none", sampling="always", prefill=True),
+    Rule(
+        {"thinking_style": "none", "sampling": "always", "prefill": True}, model=r"\.claude-v[12]"
+    ),
+    _family(r"claude-(mythos|[a-z]+-(4-8|[5-9]))", system_messages="as_given"),
     _family(_MAKERS, stored_reasoning="unsigned", user_turn="first"),
     _family(rf"qwen\.|{_MISTRAL_3}", user_turn="optional"),
     _family(

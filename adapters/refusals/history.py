@@ -30,7 +30,7 @@ _ROLES = (
     _when(r"\.role\b|\brole\W? (must|should)", developer_role=False),
     _when(
         r"system (role|message|prompt|instruction)s?\W? (is |are )?not (supported|enabled|allowed)",
-        r"not support \W?system|developer instruction is not enabled",
+        r"(not|n't) support \W?system|developer instruction is not enabled",
         r"only user and assistant roles",
         system_messages="none",
     ),

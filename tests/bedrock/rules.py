@@ -47,8 +47,8 @@ def history_faults(model, body):
     if messages:
         opens_well = messages[0]["role"] == "user" or is_claude or "qwen" in model
         yield from _failed(opens_with_user=opens_well)
-    for message in messages:
-        yield from _failed(role=message["role"] != "system", not_empty=message["content"])
+        yield from _failed(system_in_its_field=messages[0]["role"] != "system")
+    yield from _failed(not_empty=all(message["content"] for message in messages))
     for before, message in pairwise(messages):
         has_results = _all("toolResult", message["content"])
         yield from _failed(results_together=before["role"] == "assistant" or not has_results)

@@ -97,9 +97,10 @@ def _mend_result(result: ToolResult, turn: Turn) -> ToolResult:
                 if turn.repair("wire_form", "sent a result's JSON as text"):
                     block = Text(block.text)
         blocks.append(block)
-    if not blocks and (result.blocks or not own_fields(result, turn)) and not result.is_error:
+    own = own_fields(result, turn)
+    content = own.get("toolResult", {}).get("content", [])
+    if not blocks and (content or not own) and not result.is_error:
         blocks = [_EMPTY] if turn.repair("empty_content", "filled an empty result") else blocks
-    content = own_fields(result, turn).get("toolResult", {}).get("content", [])
     if type(content) is not list and turn.repair("wire_form", "made a list of a result's content"):
         return replace(result, blocks=tuple(blocks), wire=None)
     return result if tuple(blocks) == result.blocks else replace(result, blocks=tuple(blocks))
