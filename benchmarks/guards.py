@@ -34,6 +34,7 @@ async def _costs(run: Run, kind: str, per_read: int, tokens: int) -> dict[str, f
 
 async def guards(run: Run) -> None:
     """What each guard adds to 20,000 tokens, read 200 at a time or one at a time."""
+    await _costs(run, "prose", 200, 400)  # The first job would otherwise pay for the imports.
     for kind, per_read in (("prose", 200), ("non-ascii", 200), ("arguments", 200), ("prose", 1)):
         costs = await _costs(run, kind, per_read, _TOKENS)
         added = {name: cost - costs[_BASE] for name, cost in costs.items() if name != _BASE}
