@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 import statistics
+import sys
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -54,6 +55,8 @@ _CASES = {
 
 async def gateway(run: Run) -> None:
     """The gateway process's own CPU, with every stage on, in front of a chat upstream."""
+    if sys.platform != "linux":
+        return
     upstreams = {
         name: run.server.url("chat", "prose", case.tokens, case.milliseconds)
         for name, case in _CASES.items()
@@ -126,6 +129,8 @@ async def _once(reply: bytes):
 
 async def gateway_capacity(run: Run) -> None:
     """A new gateway, and then 2,000 streams at once, each with a token a second."""
+    if sys.platform != "linux":
+        return
     case = Case(3 if run.quick else 10, 1000, _MANY, 1, 0, None)
     with programs.tailrace({"many": run.server.url("chat", "prose", *case[:2])}) as doors:
         door, peak = doors["many"], 0.0

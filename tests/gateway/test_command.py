@@ -1,5 +1,6 @@
 """`tailrace serve` as a process, and two of them behind a real nginx with a real Valkey."""
 
+import asyncio
 import os
 import re
 import signal
@@ -8,15 +9,18 @@ import sys
 import threading
 from contextlib import ExitStack, contextmanager
 
+import aiohttp
 import httpx
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from click.testing import CliRunner
 
 from benchmarks.gateway_programs import NGINX, free_port, nginx_with, program
 from tailrace import Thinking
 from tailrace.cli import main
 from tailrace.testing import Answer, Raw
-from tests.gateway.asking import CALL, LOOP, TOOLS, ask, opened, text_of, until
+from tests.gateway.asking import CALL, LOOP, TOOLS, ask, opened, request, text_of, until
 
 VALKEY = NGINX.parent.parent / "bin" / "valkey-server"
 
@@ -114,3 +118,42 @@ async def test_two_copies_share_reasoning_behind_nginx(serve, tmp_path):
             for _ in range(2):
                 reply = await ask(client, tools=TOOLS, messages=LOOP)
                 assert await text_of(reply.content) == "Still here"
+
+
+@pytest.mark.slow
+async def test_it_carries_2000_streams_at_once_though_nobody_reads_its_lines():
+    resource = pytest.importorskip("resource")
+    count, limits = 2000, resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= limits[1] < 5000:
+        pytest.skip("the system allows too few open files")
+    frames = Answer("Hello there").frames("chat")
+    # No stream ends until every client has read the start of its own.
+    all_open, connecting = asyncio.Barrier(2 * count), asyncio.Semaphore(100)
+
+    async def reply(asked):
+        response = web.StreamResponse()
+        await response.prepare(asked)
+        await response.write(b"".join(frames[:2]))
+        await all_open.wait()
+        await response.write_eof(b"".join(frames[2:]))
+        return response
+
+    async def stream(session, protocol):
+        path, body = request(protocol)
+        async with connecting:
+            response = await session.post(path, json=body)
+        start = await response.content.readany()
+        await all_open.wait()
+        return await text_of(start + await response.content.read(), protocol)
+
+    with ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        async with RawTestServer(reply) as upstream, asyncio.timeout(120):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))  # As many shells have it.
+            _, url = stack.enter_context(serving("m", "--base-url", upstream.make_url("/v1")))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (5000, limits[1]))
+            connector = aiohttp.TCPConnector(limit=0)
+            async with aiohttp.ClientSession(url, connector=connector) as session:
+                protocols = ["chat", "anthropic"] * (count // 2)
+                texts = await asyncio.gather(*(stream(session, p) for p in protocols))
+    assert texts == ["Hello there"] * count

@@ -2,7 +2,10 @@
 
 import sys
 
+import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tailrace import InvalidRequest
 from tailrace.gateway.config import read_plan
@@ -141,6 +144,27 @@ def test_a_mistake_is_reported_with_its_key(tmp_path, text, said):
         read_plan(path)
     message = str(caught.value)
     assert message.startswith(f"{path}: ") and said in message and "sk-hidden" not in message
+
+
+KEYS = "default routes models a model base_url headers headers_env stages use args profile disable"
+KEYS += " cache store rest server port allowed_hosts timeouts stall limits blocks reasoning_field"
+TABLE_KEYS = st.sampled_from(KEYS.split())
+VALUES = st.recursive(
+    st.sampled_from(["a", "", ":", "\0", "openai:m", "tailrace:Retry", 0, -1, 1.5, True, False]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TABLE_KEYS, inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@given(st.dictionaries(TABLE_KEYS, VALUES, min_size=1, max_size=1))
+def test_any_file_is_read_or_reported(tmp_path, document):
+    (path := tmp_path / "gateway.toml").write_bytes(
+        msgspec.toml.encode({"default": "openai:m"} | document)
+    )
+    try:
+        assert read_plan(path).routes.find("any").models
+    except InvalidRequest as error:
+        assert next(iter(document)) in str(error).removeprefix(str(path))
 
 
 def test_a_file_from_windows_reads_the_same(tmp_path):

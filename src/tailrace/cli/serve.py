@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tailrace.gateway.settings import Plan
 
 #: A long history is thousands of objects that live as long as its turn.
-_OBJECTS_A_COLLECTION = 20_000
+_OBJECTS_A_COLLECTION = 5000
 
 
 @click.command()

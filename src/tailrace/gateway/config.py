@@ -92,7 +92,7 @@ class _Builder:
         self._backends: dict[str, Backend] = {}
         self.server = _settings(file, "server", ServerSettings)
         profile = file.get("profile")
-        with _at("profile" if isinstance(profile, str) else ""):
+        with _at("profile" if isinstance(profile, str) else "", ValueError):
             rules = read_rules(folder / profile if isinstance(profile, str) else profile)
         entries = enumerate(file.get("stages", ()), 1)
         self._options: Json = {
