@@ -83,7 +83,7 @@ class Recall(Stage):
             return
         conversation = Conversation(turn.source, self._owner(turn), turn)
         turn.state[self] = conversation
-        if not conversation.keys:
+        if not conversation.keys or turn.profile.stored_reasoning == "none":
             return
         try:
             values: Any = self._store.get(conversation.keys)

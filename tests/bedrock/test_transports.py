@@ -1,5 +1,6 @@
 """Bedrock's paths through a transport: Converse, InvokeModel and the compatible ones."""
 
+import base64
 import json
 
 import anthropic
@@ -9,7 +10,16 @@ import pytest
 import tailrace
 from tailrace import Thinking, ToolCall
 from tailrace.testing import Answer
-from tests.bedrock.wire import ARN, CLAUDE, RICH, SERVER_TOOL, event, read_by_botocore, served
+from tests.bedrock.wire import (
+    ARN,
+    CLAUDE,
+    RICH,
+    SERVER_TOOL,
+    chunk,
+    event,
+    read_by_botocore,
+    served,
+)
 from tests.helpers import FAST_RETRY, decoded, path_of, request_body, shared_files
 from tests.transport.takeover import MARK, meddling, substance, turning_points
 
@@ -96,6 +106,24 @@ def test_a_stream_passes_as_it_came_and_can_be_taken_over_anywhere(data, form):
 @pytest.mark.parametrize("path", shared_files("recordings/bedrock*/*.eventstream"))
 def test_so_can_a_recording(path):
     assert_survives_a_takeover(path.read_bytes(), path.parent.name)
+
+
+def test_bedrocks_metrics_survive_a_rewrite():
+    frames = Answer("<think>Hm.</think>Hi.").frames("bedrock-invoke")
+    last = chunk({"type": "message_stop", "amazon-bedrock-invocationMetrics": {"tokens": 3}})
+    content = through([*frames[:-1], last], INVOKE, CLAUDES_BODY)
+    assert b"invocationMetrics" in base64.b64decode(read_by_botocore(content)[-1][1]["bytes"])
+
+
+def test_reasoning_is_not_restored_for_a_model_that_refuses_it(serve):
+    provider, notices = serve(Answer(Thinking("Hm."), "Hi.")), []
+    url, first = f"{provider.url}/model/us.deepseek.r1-v1:0/converse", request_body("bedrock")
+    said = {"role": "assistant", "content": [{"text": "Hi."}]}
+    second = {"messages": [*first["messages"], said, *first["messages"]]}
+    with httpx2.Client(transport=tailrace.Transport(on_notice=notices.append)) as client:
+        for body in (first, second):
+            client.post(url, json=body)
+    assert (provider.requests[1].json, notices) == (second, [])
 
 
 def test_another_makers_own_body_goes_unread_and_says_so():

@@ -1,11 +1,14 @@
 """Anthropic Messages as InvokeModel carries it: under other paths, and in other frames."""
 
+from collections.abc import Iterator, Sequence
+
 from tailrace.adapters.protocols.anthropic.encode import AnthropicEncoder
 from tailrace.adapters.protocols.anthropic.record import ANTHROPIC
 from tailrace.adapters.protocols.anthropic.request import AnthropicCodec
 from tailrace.adapters.protocols.bedrock.framing import InvokeFramer, failure_frame
 from tailrace.adapters.protocols.fields import ShapeError
 from tailrace.pipeline.errors import ProviderError
+from tailrace.pipeline.events import Event
 from tailrace.pipeline.messages import Json
 
 
@@ -17,6 +20,15 @@ class _Codec(AnthropicCodec):
 
 
 class _Encoder(AnthropicEncoder):
+    #: The provider's own last event, to which Bedrock adds its metrics and a guardrail's action.
+    _stop: Json | None = None
+
+    def payloads(self, events: list[Event], frames: Sequence[Json]) -> Iterator[Json]:
+        self._stop = next((f for f in frames if f.get("type") == "message_stop"), self._stop)
+        for payload in super().payloads(events, frames):
+            is_last = payload.get("type") == "message_stop"
+            yield self.vetted(self._stop) if is_last and self._stop else payload
+
     def encode_failure(self, error: ProviderError) -> list[bytes]:
         is_claudes = isinstance(error.body, dict) and "error" in error.body
         return super().encode_failure(error) if is_claudes else [failure_frame(error)]
