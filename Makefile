@@ -6,6 +6,7 @@ RUN := $(UV) run --quiet --python $(PYTHON)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-slow lint bench chart live mcp fuzz proxies bench-gateway
+.PHONY: clients test-clients
 
 run: $(UV)
 	$(RUN) --no-project --isolated --with . tailrace replay examples/captures/*.sse
@@ -57,6 +58,30 @@ proxies: .tools/proxies/bin/valkey-server
 
 .tools/proxies/bin/valkey-server:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/proxies -c conda-forge nginx valkey-server
+
+# Real agent clients, for tests/clients. Needs micromamba. `CLIENTS=pi` installs and tests only pi.
+CLIENTS ?= claude codex gemini pi opencode aisdk
+npm.claude := @anthropic-ai/claude-code@2.1.358
+npm.codex := @openai/codex@0.177.4
+npm.gemini := @google/gemini-cli@0.72.0
+npm.pi := @earendil-works/pi-coding-agent@1.12.0
+npm.opencode := opencode-ai@1.19.5
+npm.aisdk := ai@7.1.24 zod@4.7.2 \
+	$(addprefix @ai-sdk/,anthropic@4.0.129 google@4.0.137 openai@4.0.145 openai-compatible@3.0.103)
+LOOPBACK_ONLY := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' -
+
+clients: .tools/node/bin/node
+	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --silent --ignore-scripts --no-audit \
+		--prefix .tools/clients $(foreach client,$(CLIENTS),$(npm.$(client)))
+
+.tools/node/bin/node:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/node -c conda-forge nodejs=22
+
+# They get a network of their own, where the system allows one.
+test-clients: clients $(UV)
+	$(UV) sync --quiet --python $(PYTHON)
+	TAILRACE_CLIENTS="$(CLIENTS)" $(if $(shell $(LOOPBACK_ONLY) echo yes 2>/dev/null),$(LOOPBACK_ONLY)) \
+		.venv/bin/python -m pytest tests/clients $(ARGS)
 
 # Real MCP servers, whose tools' schemas tests/refusals adapts. Needs npm.
 mcp: $(UV)
