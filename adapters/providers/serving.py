@@ -105,6 +105,17 @@ def first_keep_alive(protocol: str, user_agent: str) -> bytes:
     return SERVING[protocol].keep_alive
 
 
+def assumed_wait(user_agent: str) -> int | None:
+    """Return the seconds to name in a rate limit that names none, if the client needs some."""
+    # Codex gives up at once on a 429 with no retry-after. Others choose their own waits.
+    return 10 if user_agent.startswith("codex") else None
+
+
+def parses_error_messages(user_agent: str) -> bool:
+    """Say whether a client knows an overflow in a stream only by JSON in the error's message."""
+    return user_agent.startswith("opencode")
+
+
 def unstreamed(url: str) -> str:
     """Turn the URL of a streamed request into that of a whole one."""
     if ":stream" not in url:

@@ -3,9 +3,11 @@
 from math import ceil
 
 from tailrace.adapters.protocols.record import Protocol
+from tailrace.adapters.providers.serving import assumed_wait, parses_error_messages
+from tailrace.adapters.translation.client import Client
 from tailrace.adapters.translation.clients import client_for
 from tailrace.adapters.translation.failures import FailureReport
-from tailrace.pipeline.errors import Error, StreamTimeout
+from tailrace.pipeline.errors import Error, ProviderError, StreamTimeout
 from tailrace.pipeline.jsontext import dumps
 from tailrace.stages.resend.retry import is_transient
 from tailrace.transport.answer import HttpAnswer
@@ -28,9 +30,22 @@ def answer_for(protocol: Protocol, error: Exception, status: int | None = None) 
     return HttpAnswer(failure.status, headers, dumps(body), error=error)
 
 
-def event_for(protocol: Protocol, error: Exception) -> bytes:
+def with_wait(answer: HttpAnswer, user_agent: str) -> HttpAnswer:
+    """Add a time to a rate limit that has none, for a client that would not wait otherwise."""
+    error = answer.error
+    if isinstance(error, ProviderError) and error.rate_limited and error.retry_after is None:
+        if wait := assumed_wait(user_agent):
+            return answer._replace(headers=[*answer.headers, ("retry-after", str(wait))])
+    return answer
+
+
+def event_for(protocol: Protocol, error: Exception, user_agent: str) -> bytes:
     """Make the event by which a client of this protocol knows that its stream has failed."""
-    return client_for(protocol.name).error_frames(FailureReport.of(error, _status(error)))
+    failure = FailureReport.of(error, _status(error))
+    if failure.kind == "overflow" and parses_error_messages(user_agent):
+        message = dumps({"type": "error", **Client.error_body(failure)}).decode()
+        failure = failure._replace(message=message)
+    return client_for(protocol.name).error_frames(failure)
 
 
 def _status(error: Exception) -> int:

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from tailrace.adapters.providers.serving import SERVING, first_keep_alive
 from tailrace.adapters.upstream import Refusal
-from tailrace.gateway.errors import ReportedInStream, event_for
+from tailrace.gateway.errors import ReportedInStream, event_for, with_wait
 from tailrace.gateway.incoming import Incoming
 from tailrace.pipeline.errors import Error, ProviderError
 from tailrace.pipeline.turn import Turn
@@ -31,6 +31,7 @@ class Outlet:
         self._request = request
         self._incoming = incoming
         self._protocol = incoming.route.protocol
+        self._user_agent = incoming.headers.get("user-agent", "")
         self._turn: Turn | None = None
         self._response: web.StreamResponse | None = None
         #: The keep-alive that is being written. The loop holds a task only weakly.
@@ -63,7 +64,7 @@ class Outlet:
         if isinstance(answer.body, Body):
             return await self._stream(answer, answer.body)
         if self._response is None:
-            return whole_response(answer)
+            return whole_response(with_wait(answer, self._user_agent))
         return await self.fail(answer.error or ProviderError("", status=answer.status))
 
     async def fail(self, error: Exception, is_reported: bool = False) -> web.StreamResponse:
@@ -71,7 +72,7 @@ class Outlet:
         assert self._response is not None
         self._takes_keep_alives = False
         if not is_reported:
-            await self._response.write(event_for(self._protocol, error))
+            await self._response.write(event_for(self._protocol, error, self._user_agent))
         if not SERVING[self._protocol.name].reads_error_events:
             self._cut()
         return self._response
@@ -127,7 +128,7 @@ class Outlet:
     async def _keep_alive(self) -> None:
         if not self._takes_keep_alives:  # The answer has come since the tick.
             return
-        name, user_agent = self._protocol.name, self._incoming.headers.get("user-agent", "")
+        name, user_agent = self._protocol.name, self._user_agent
         data = SERVING[name].keep_alive if self._has_events else first_keep_alive(name, user_agent)
         head = written(b"", self._protocol.framer.content_type)
         with suppress(ConnectionError):
