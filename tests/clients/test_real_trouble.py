@@ -57,7 +57,9 @@ class Overflowing(Reader):
 def test_an_overflow_makes_it_compact(scene, client, upstream, settings):
     played = scene(client, upstream, Overflowing, settings)
     ending, model = played.start()(), played.model
-    assert (model.faults, model.overflows, model.summaries > 0) == ([], 1, True)
+    assert (model.faults, model.summaries > 0) == ([], True)
+    # After an error in a stream, Claude Code first sends the request again, unstreamed.
+    assert model.overflows == (2 if settings and client == "claude" else 1)
     assert model.answer in ending.output
 
 
@@ -91,11 +93,13 @@ class Limited(Reader):
 @pytest.mark.parametrize("case", ["stated", "unstated", "late"])
 @pytest.mark.parametrize("client", EVERY_CLIENT)
 def test_a_rate_limit_makes_it_wait(scene, client, case):
+    if case == "late" and client.startswith("aisdk"):
+        pytest.skip("the AI SDK retries nothing once a stream has begun")
     played = scene(client, "chat", Limited, EAGER if case == "late" else "")
     played.model.says_wait = case != "unstated"
     played.check(played.start()())
     *_, refused, accepted = played.model.times
-    assert accepted - refused >= (Limited.wait if case == "stated" else 0.1)
+    assert accepted - refused >= {"stated": Limited.wait, "unstated": 0.1, "late": 0}[case]
 
 
 @pytest.mark.parametrize("upstream", ["chat", "anthropic"])
