@@ -167,6 +167,8 @@ class Target(Value, frozen=True):
     profile_named: Callable[[str], Profile] | None = None
     #: Looks up the profile for its real name, where `model` is one that says nothing.
     profile_of: Callable[[str], Profile] | None = None
+    #: Gives what traces call the operation and the provider, from the protocol and the host.
+    known_as: Callable[[str, str], tuple[str, str]] = lambda protocol, host: (protocol, host)
 
     def reply_profile(self, model: str | None) -> Profile:
         """The profile to read a reply by. The model that it names shows what an alias hides."""

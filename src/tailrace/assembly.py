@@ -8,6 +8,7 @@ from tailrace.adapters.protocols.extra import ReadExtra
 from tailrace.adapters.protocols.registry import protocol_named
 from tailrace.adapters.protocols.vetting import with_vetting
 from tailrace.adapters.providers.catalogue import CATALOGUE
+from tailrace.adapters.providers.known_as import known_as
 from tailrace.adapters.providers.rules import ProfileSource, read_rules, resolve
 from tailrace.adapters.refusals import WORDINGS
 from tailrace.pipeline.errors import InvalidRequest
@@ -154,9 +155,9 @@ class Assembly:
         profile = profile_named()
         if profile.family:  # The user has said what the name hides.
             profile_named = partial(profile_named, profile.family, is_real=True)
-            return Target(protocol, host, model, profile_named(), profile_named)
+            return Target(protocol, host, model, profile_named(), profile_named, known_as=known_as)
         profile_of = partial(profile_named, is_real=True) if profile.learns_model else None
-        return Target(protocol, host, model, profile, profile_named, profile_of)
+        return Target(protocol, host, model, profile, profile_named, profile_of, known_as=known_as)
 
 
 def _reads_requests(stage: AnyStage) -> bool:

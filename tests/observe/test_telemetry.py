@@ -236,6 +236,18 @@ def test_the_names_are_those_of_util_genai(serve, otel, monkeypatch):
     assert otel.spans[0].name == peer.spans[0].name and shapes(otel) == shapes(peer)
 
 
+@pytest.mark.parametrize(
+    ("name", "provider"), [("groq:m", "groq"), ("xai:m", "x_ai"), ("gemini:m", "gcp.gemini")]
+)
+def test_a_provider_has_its_conventional_name(name, provider, otel):
+    with httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(400))) as http:
+        model = tailrace.SyncModel(name, api_key=KEY, http_client=http, stages=[otel.stage()])
+        with pytest.raises(tailrace.ProviderError):
+            model.complete("Hi")
+    found = otel.spans[0].attributes
+    assert (found["gen_ai.provider.name"], found["server.port"]) == (provider, 443)
+
+
 def test_content_is_what_was_sent_and_shown(serve, otel):
     MODEL(serve("A private answer."), "chat", otel.stage(content=True), tailrace.Redact("private"))
     text = otel.spans[0].to_json()

@@ -1,6 +1,7 @@
 """Reports turns to OpenTelemetry, as its conventions for generative AI describe."""
 
 import os
+import re
 from functools import partial
 from importlib.metadata import version
 from time import monotonic, time_ns
@@ -137,7 +138,7 @@ class _TurnSpan:
 def _is_traced(turn: Turn) -> bool:
     """Say whether the caller has a span for this very call. An agent's span is not one."""
     outer: Any = getattr(trace.get_current_span(), "attributes", None) or {}
-    is_call = any(outer.get(name) in marks for name, marks in names.OUTER_MARKS.items())
+    is_call = any(re.fullmatch(mark, str(outer.get(n))) for n, mark in names.OUTER_MARKS.items())
     if not is_call and context.get_value(names.OUTER_CONTEXT_KEY) is None:
         return False
     # A stage may ask a model of its own, such as a judge, inside the runtime's call.

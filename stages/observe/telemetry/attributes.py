@@ -1,7 +1,5 @@
 """What a span and its metrics say of a turn. None of it is a prompt, an output or a key."""
 
-import re
-from functools import lru_cache
 from typing import Any
 
 from tailrace.pipeline.attempt import Attempt
@@ -16,7 +14,8 @@ Attributes = dict[str, Any]
 def of_target(turn: Turn) -> Attributes:
     """Say whom a turn asks."""
     target = turn.target
-    operation, provider, host, port = _place(target.protocol, target.endpoint)
+    host, port = _split(target.endpoint)
+    operation, provider = target.known_as(target.protocol, host)
     usual_port = 80 if turn.attempt.url.startswith("http:") else 443
     return _known(
         {
@@ -29,14 +28,10 @@ def of_target(turn: Turn) -> Attributes:
     )
 
 
-@lru_cache(maxsize=256)
-def _place(protocol: str, endpoint: str) -> tuple[str, str, str, int | None]:
+def _split(endpoint: str) -> tuple[str, int | None]:
     host, colon, port = endpoint.rpartition(":")
     has_port = bool(colon) and port.isdecimal()
-    host = (host if has_port else endpoint).strip("[]")
-    operation, provider = names.PROTOCOLS.get(protocol, names.OTHER_PROTOCOL)
-    known = (name for pattern, name in names.PROVIDERS.items() if re.search(pattern, host))
-    return operation, next(known, provider), host, int(port) if has_port else None
+    return (host if has_port else endpoint).strip("[]"), int(port) if has_port else None
 
 
 def of_metrics(turn: Turn, outcome: Outcome) -> Attributes:

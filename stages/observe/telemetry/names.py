@@ -75,36 +75,10 @@ TOKENS = Metric(
     "gen_ai.client.token.usage", "{token}", "The tokens it used", [4**n for n in range(14)]
 )
 
-#: By a pattern for the host.
-PROVIDERS = {
-    r"aiplatform\.(.*\.)?googleapis\.com$": "gcp.vertex_ai",
-    r"^generativelanguage\.googleapis\.com$": "gcp.gemini",
-    r"^bedrock.*\.(amazonaws\.com|api\.aws)$": "aws.bedrock",
-    r"\.(openai|cognitiveservices)\.azure\.com$": "azure.ai.openai",
-    r"\.ai\.azure\.com$": "azure.ai.inference",
-    r"\.deepseek\.com$": "deepseek",
-    r"\.groq\.com$": "groq",
-    r"\.x\.ai$": "x_ai",
-    r"\.moonshot\.(ai|cn)$": "moonshot_ai",
-    r"\.mistral\.ai$": "mistral_ai",
-    r"\.perplexity\.ai$": "perplexity",
-    r"(^|\.)openrouter\.ai$": "openrouter",
-    r"\.cerebras\.ai$": "cerebras",
-    r"\.z\.ai$": "zai",
-    r"^dashscope.*\.aliyuncs\.com$": "dashscope",
-}
-#: The operation, and the provider on any other host.
-PROTOCOLS = {
-    "anthropic": ("chat", "anthropic"),
-    "gemini": ("generate_content", "gcp.gemini"),
-    "bedrock": ("chat", "aws.bedrock"),
-}
-OTHER_PROTOCOL = ("chat", "openai")
-
-#: How a runtime's own span for a model call shows: a key of the context, or one of its attributes.
+#: How a runtime's own span for a model call shows: a key of the context, or an attribute's value.
 OUTER_CONTEXT_KEY = "opentelemetry.genai.client.inference.context"
 OUTER_MARKS = {
-    OPERATION: ("chat", "generate_content", "text_completion"),
-    "openinference.span.kind": ("LLM",),
-    "llm.request.type": ("chat", "completion"),
+    OPERATION: r"chat|generate_content|text_completion",
+    "openinference.span.kind": r"LLM",
+    "llm.request.type": r"chat|completion",
 }
