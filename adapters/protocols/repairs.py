@@ -57,6 +57,14 @@ def move_system_to_its_field(messages: Messages, turn: Turn) -> Messages:
     return messages
 
 
+def open_with_user(messages: Messages, turn: Turn) -> Messages:
+    """Give a history of nothing but system messages something to answer."""
+    if messages and all(message.role == "system" for message in messages):
+        if turn.repair("role_order", "opened with a user turn"):
+            return [*messages, Message.user("Continue.")]
+    return messages
+
+
 def trim_prefill(messages: Messages, turn: Turn) -> Messages:
     if not messages or messages[-1].role != "assistant":
         return messages

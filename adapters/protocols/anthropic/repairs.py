@@ -11,6 +11,7 @@ from tailrace.adapters.protocols.repairs import (
     Messages,
     each_message,
     move_system_to_its_field,
+    open_with_user,
     own_fields,
     trim_prefill,
     with_proper_role,
@@ -86,13 +87,6 @@ def _delay_system(messages: Messages, turn: Turn) -> Messages:
     return placed if placed != list(messages) and turn.repair("system_moved", said) else messages
 
 
-def _open_with_user(messages: Messages, turn: Turn) -> Messages:
-    if messages and all(message.role == "system" for message in messages):
-        if turn.repair("role_order", "opened with a user turn"):
-            return [*messages, Message.user("Continue.")]
-    return messages
-
-
 def _answer_server_calls(messages: Messages, turn: Turn) -> Messages:
     """Close the server's own calls, which it finishes only until the user speaks again."""
     if turn.profile.unsigned_thinking:  # Only the server that checks signatures minds them.
@@ -141,7 +135,7 @@ RULES = WireRules(
     after=(
         HistoryRule(_move_system, Trait.SYSTEM_MESSAGE),
         HistoryRule(_delay_system, Trait.SYSTEM_MESSAGE),
-        HistoryRule(_open_with_user, Trait.SYSTEM_MESSAGE),
+        HistoryRule(open_with_user, Trait.SYSTEM_MESSAGE),
         HistoryRule(_answer_server_calls, Trait.UNUSUAL_BLOCK),
         HistoryRule(_trim_prefill),
     ),

@@ -16,6 +16,7 @@ from tailrace.adapters.protocols.repairs import (
     Messages,
     each_message,
     move_system_to_its_field,
+    open_with_user,
     own_fields,
     trim_prefill,
     with_proper_role,
@@ -53,6 +54,21 @@ def _respell(message: Message, turn: Turn) -> Message:
             message = replace(message, wire=None)
     role = "user" if message.role == "tool" else message.role
     return with_proper_role(message, role, turn)
+
+
+def _drop_empty(messages: Messages, turn: Turn) -> Messages:
+    """Drop the empty messages that other protocols take: a prefill, or a system message."""
+    return [
+        message
+        for message in messages
+        if message.blocks
+        or _is_from_user(message)
+        or not turn.repair("empty_content", "dropped an empty message")
+    ]
+
+
+def _open_with_user(messages: Messages, turn: Turn) -> Messages:
+    return messages if turn.request.continues else open_with_user(messages, turn)
 
 
 def _mend_tool_blocks(messages: Messages, turn: Turn) -> Messages:
@@ -216,8 +232,11 @@ RULES = WireRules(
     before=(
         each_message(_respell),
         HistoryRule(_mend_replies, Trait.THINKING | Trait.UNUSUAL_BLOCK),
+        HistoryRule(_drop_empty, Trait.BLANK),
     ),
     after=(
+        HistoryRule(_drop_empty, Trait.BLANK),
+        HistoryRule(_open_with_user, Trait.SYSTEM_MESSAGE),
         HistoryRule(move_system_to_its_field, Trait.SYSTEM_MESSAGE),
         HistoryRule(_mend_tool_blocks),
         HistoryRule(_join_whitespace, Trait.BLANK),
