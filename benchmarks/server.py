@@ -1,17 +1,21 @@
 """The benchmark's provider, in its own process. Each event is one HTTP chunk, as in production.
 
 The base URL says what to send: /PROTOCOL/KIND/TOKENS/SEED/MILLISECONDS_BETWEEN_TOKENS.
+A second port speaks TLS. The first also acts as a proxy, whose every tunnel ends in this server.
 """
 
 import asyncio
 import random
 import re
+import ssl
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks import wire
 from benchmarks.workloads import Workload, workload
@@ -43,9 +47,18 @@ def _clock_chunks(protocol: str, count: int):
     """Each token is the time at which it was sent. Processes share this clock."""
     head, frame, tail = wire.FRAMERS[protocol](Workload("text", []))
     yield _chunk(head or b":\n\n")
+    template = frame("@%d ")
     for _ in range(count):
-        yield _chunk(frame(f"@{time.monotonic_ns()} "))
+        yield _chunk(template % time.monotonic_ns())
     yield _chunk(tail)
+
+
+@lru_cache(maxsize=1024)
+def _tick(millisecond: int) -> asyncio.Event:
+    """Streams that are due together share a timer, or the server would saturate first."""
+    tick = asyncio.Event()
+    asyncio.get_running_loop().call_at(millisecond / 1000, tick.set)
+    return tick
 
 
 async def _respond(writer: asyncio.StreamWriter, path: str) -> None:
@@ -55,24 +68,28 @@ async def _respond(writer: asyncio.StreamWriter, path: str) -> None:
         writer.write(b"".join([_HEAD, *_chunks(protocol, kind, count, seed), _END]))
         return await writer.drain()
     writer.write(_HEAD)
-    loop, interval = asyncio.get_running_loop(), milliseconds / 1000
-    due = loop.time() + random.random() * interval  # Real streams are not in step.
+    # Real streams are not in step.
+    due = int(asyncio.get_running_loop().time() * 1000) + 1 + random.randrange(milliseconds)
     chunks = iter(
         _clock_chunks(protocol, count) if kind == "clock" else _chunks(protocol, kind, count, seed)
     )
     while not writer.is_closing():
-        await asyncio.sleep(due - loop.time())
-        due += interval
+        await _tick(due).wait()
+        due += milliseconds
         writer.write(chunk := next(chunks, _END))
         if chunk is _END:
             break
     return None
 
 
-async def _serve_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with suppress(asyncio.IncompleteReadError, ConnectionError):
+async def _serve_connection(tls: ssl.SSLContext, reader, writer) -> None:
+    with suppress(asyncio.IncompleteReadError, OSError):
         while True:
             head = await reader.readuntil(b"\r\n\r\n")
+            if head.startswith(b"CONNECT"):
+                writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                await writer.start_tls(tls)
+                continue
             if not head.startswith(b"POST"):  # A gateway asks for a list of models.
                 break
             await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
@@ -80,19 +97,39 @@ async def _serve_connection(reader: asyncio.StreamReader, writer: asyncio.Stream
     writer.close()
 
 
-async def _main() -> None:
-    server = await asyncio.start_server(_serve_connection, "127.0.0.1", 0, backlog=4096)
-    print(server.sockets[0].getsockname()[1], flush=True)
+def _certify(bundle: Path) -> ssl.SSLContext:
+    """Make a certificate, and write its authority among the usual ones, which take time to load."""
+    import certifi
+    import trustme
+
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    bundle.write_bytes(certifi.contents().encode() + authority.cert_pem.bytes())
+    return tls
+
+
+async def _main(bundle: str) -> None:
+    tls = _certify(Path(bundle))
+    listen = partial(asyncio.start_server, partial(_serve_connection, tls), "127.0.0.1", 0)
+    servers = await listen(backlog=4096), await listen(ssl=tls)
+    print(*(server.sockets[0].getsockname()[1] for server in servers), flush=True)
     await asyncio.to_thread(sys.stdin.read)  # It ends with its parent.
 
 
-class Server:
-    def __init__(self, port: int, seed: int) -> None:
-        self.port = port
-        self.seed = seed
+class Server(NamedTuple):
+    port: int
+    tls_port: int
+    seed: int
+    #: For `SSL_CERT_FILE`.
+    certificates: str
+    scheme: str = "http"
+
+    def over_tls(self) -> "Server":
+        return self._replace(port=self.tls_port, scheme="https")
 
     def url(self, protocol: str, kind: str, count: int, milliseconds: int = 0) -> str:
-        return f"http://127.0.0.1:{self.port}/{protocol}/{kind}/{count}/{self.seed}/{milliseconds}"
+        path = f"{protocol}/{kind}/{count}/{self.seed}/{milliseconds}"
+        return f"{self.scheme}://127.0.0.1:{self.port}/{path}"
 
 
 @contextmanager
@@ -104,14 +141,16 @@ def running_server(seed: int = 0):
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (min(most, 10_000) if most > 0 else 10_000, most)
         )
-    command = [sys.executable, "-m", "benchmarks.server"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=ROOT, **pipes) as process:
-        try:
-            yield Server(int(process.stdout.readline()), seed)
-        finally:
-            process.kill()
+    with tempfile.TemporaryDirectory() as folder:
+        bundle = str(Path(folder, "certificates.pem"))
+        command = [sys.executable, "-m", "benchmarks.server", bundle]
+        with subprocess.Popen(command, cwd=ROOT, **pipes) as process:
+            try:
+                yield Server(*map(int, process.stdout.readline().split()), seed, bundle)
+            finally:
+                process.kill()
 
 
 if __name__ == "__main__":
-    asyncio.run(_main())
+    asyncio.run(_main(sys.argv[1]))
