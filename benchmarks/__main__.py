@@ -21,6 +21,7 @@ from benchmarks import (
     report,
     scaling,
     stages,
+    startup,
     streaming,
     turns,
 )
@@ -44,6 +45,7 @@ SUITES = {
         turns.histories,
         turns.agent_turns,
         turns.processes,
+        startup.startup,
         refusals.refusals,
         production.production,
         observers.observers,

@@ -2,9 +2,12 @@
 
 import asyncio
 from contextlib import suppress
+from importlib import import_module
 from time import monotonic
 from typing import Any
 from urllib.request import getproxies
+
+import anyio
 
 from tailrace.adapters.http.base import (
     Outgoing,
@@ -13,8 +16,10 @@ from tailrace.adapters.http.base import (
     client_closed,
     unusable_environment,
 )
+from tailrace.adapters.http.certificates import tls_context
 from tailrace.adapters.http.loop_cleanup import LoopCleanup, close_abandoned_pools
 from tailrace.adapters.http.over_httpx import HttpxSender, library_of, on_asyncio
+from tailrace.adapters.http.preloading import preload
 from tailrace.adapters.http.proxies import UnclearProxy, proxy_for
 from tailrace.pipeline.run.deadlines import Watch
 
@@ -30,22 +35,23 @@ class DefaultSender(Sender):
         self._proxies: dict[str, str] | None = None
 
     async def send(self, outgoing: Outgoing, watch: Watch) -> Response:
-        if watch.turn_started < self._closed_at:  # Closing is what broke its last attempt.
-            raise client_closed()
-        await self._close_stale()
+        self._check_open(watch.turn_started)  # Closing may be what broke its last attempt.
         # A signature may cover an offer of encodings that only httpx can read.
         is_signed = "accept-encoding" in outgoing.headers.get("authorization", "")
         needs_httpx = is_signed or _is_instrumented(outgoing.original)
-        sender = None if needs_httpx else self._aiohttp_sender(outgoing.url)
-        sender = sender or self._httpx_sender(outgoing.original)
+        sender = None if needs_httpx else await self._aiohttp_sender(outgoing.url)
+        sender = sender or await self._httpx_sender(outgoing.original)
         return await sender.send(outgoing, watch)
 
     async def forward(self, request: Any) -> Any:
         """Send an httpx request as it is, and return the response of its own library."""
-        await self._close_stale()
-        return await self._httpx_sender(request).forward(request)
+        return await (await self._httpx_sender(request)).forward(request)
 
-    def _aiohttp_sender(self, url: str) -> Sender | None:
+    def _check_open(self, since: float) -> None:
+        if since < self._closed_at:
+            raise client_closed()
+
+    async def _aiohttp_sender(self, url: str) -> Sender | None:
         """Return None where aiohttp cannot serve."""
         if (loop := self._loop()) is None:
             return None
@@ -56,26 +62,37 @@ class DefaultSender(Sender):
         except UnclearProxy:
             return None
         if (loop, proxy) not in self._senders:
+            began = monotonic()
+            await self._close_stale()
+            await preload(import_module, "tailrace.adapters.http.over_aiohttp")
+            self._check_open(began)
             from tailrace.adapters.http.aiohttp_check import body_reader_works
             from tailrace.adapters.http.over_aiohttp import AiohttpSender
 
             if not body_reader_works():
                 return None
-            self._senders[loop, proxy] = AiohttpSender(proxy)
+            if (loop, proxy) not in self._senders:  # Another task may have waited too.
+                self._senders[loop, proxy] = AiohttpSender(proxy)
         return self._senders[loop, proxy]
 
-    def _httpx_sender(self, request: Any) -> HttpxSender:
+    async def _httpx_sender(self, request: Any) -> HttpxSender:
         """Return a plain client of the request's own library."""
-        import httpx
-
-        library = httpx if request is None else library_of(request)
-        key = (self._loop(), library)
+        name = "httpx" if request is None else library_of(request).__name__
+        key = (loop := self._loop(), name)
         if key not in self._senders:
+            began = monotonic()
+            if loop is not None:
+                await self._close_stale()
+                await preload(_import_async_httpx, name)
+            library = import_module(name)
+            trusted = await tls_context(library, on_loop=loop is not None)
+            self._check_open(began)
+        if key not in self._senders:  # Another task may have waited too.
             kind = library.Client if self._blocking else library.AsyncClient
             limits = library.Limits(max_connections=None, max_keepalive_connections=100)
             with unusable_environment():
-                client = kind(limits=limits)
-            if key[0] is None:
+                client = kind(limits=limits, verify=trusted)
+            if loop is None:
                 made = HttpxSender(client, owned=True, blocking=self._blocking)
             else:
                 made = _AsyncioHttpxSender(client)
@@ -101,6 +118,12 @@ class DefaultSender(Sender):
         for key in [key for key in list(self._senders) if key[0] is loop]:
             await self._senders.pop(key).aclose()
         await self._close_stale()
+
+
+def _import_async_httpx(name: str) -> None:
+    """Import httpx or httpx2, and what it leaves until its first connection."""
+    import_module(name).AsyncHTTPTransport(verify=False)
+    anyio.run(anyio.sleep, 0)
 
 
 def _is_instrumented(request: Any) -> bool:

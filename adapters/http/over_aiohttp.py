@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from io import BytesIO
 from math import inf
+from types import ModuleType
 from weakref import WeakSet
 
 import aiohttp
@@ -23,11 +24,12 @@ from tailrace.adapters.http.base import (
     client_timeouts,
     connect_timeout,
     connection_failed,
-    unusable_environment,
 )
+from tailrace.adapters.http.certificates import tls_context
 from tailrace.adapters.http.deadline_timer import DeadlineTimer
 from tailrace.adapters.http.inflater import ENCODINGS, Inflater
 from tailrace.adapters.http.loop_cleanup import LoopCleanup
+from tailrace.adapters.http.over_httpx import library_of
 from tailrace.pipeline.errors import Error, TruncatedStream
 from tailrace.pipeline.run.deadlines import Watch
 
@@ -39,6 +41,10 @@ _HANG_UPS = (
 )
 _HEADER_BYTES = 64 * 1024
 
+# asyncio allocates 256 KiB for every read. glibc maps and unmaps such a buffer each time, at three
+# system calls a token, until the process has freed a larger one.
+bytearray(512 * 1024)
+
 
 class AiohttpSender(Sender):
     """Sends on the event loop that it was made on."""
@@ -46,7 +52,7 @@ class AiohttpSender(Sender):
     def __init__(self, proxy: str | None) -> None:
         self.responses: WeakSet[_AiohttpResponse] = WeakSet()
         self._proxy = proxy
-        self._tls: ssl.SSLContext | None = None
+        self._tls: dict[ModuleType | None, ssl.SSLContext] = {}
         sockets: dict[int, socket.socket] = {}
         self._session = aiohttp.ClientSession(
             # A limit on connections would queue streams silently.
@@ -60,11 +66,11 @@ class AiohttpSender(Sender):
         self._cleanup = LoopCleanup(self._session.close, sockets)
 
     async def send(self, outgoing: Outgoing, watch: Watch) -> Response:
-        if self._tls is None and "https:" in (outgoing.url[:6], (self._proxy or "")[:6]):
-            import httpx
-
-            with unusable_environment():
-                self._tls = httpx.create_ssl_context()
+        library = None if outgoing.original is None else library_of(outgoing.original)
+        if library not in self._tls and "https:" in (outgoing.url[:6], (self._proxy or "")[:6]):
+            self._tls[library] = await tls_context(library, on_loop=True)
+            if self._session.closed:
+                raise client_closed()
         timeouts = client_timeouts(outgoing)
         watch.extend_defaults(timeouts.get("read"))
         watch.silence = timeouts.get("read") or watch.silence
@@ -78,7 +84,7 @@ class AiohttpSender(Sender):
                     headers=_headers(outgoing),
                     allow_redirects=False,
                     proxy=self._proxy,
-                    ssl=self._tls or True,
+                    ssl=self._tls.get(library, True),
                     timeout=_connect_timeout(connect),
                 )
         except (aiohttp.ClientError, OSError) as error:

@@ -79,7 +79,6 @@ from tailrace.stages.resend.auth.tokens import TokenCallback
 from tailrace.stages.resend.bad_generations import BadGenerations
 from tailrace.stages.resend.refusals import ParameterFallback, StaleSignatures
 from tailrace.stages.resend.retry import Retry
-from tailrace.standalone import decode, decode_chunks, pipe, repair_messages, repair_request
 from tailrace.sync_model import SyncModel
 
 # Loaded on first use, to keep start-up short.
@@ -99,6 +98,10 @@ _LAZY = {
     "Record": "tailrace.stages.observe.record",
     "Telemetry": "tailrace.stages.observe.telemetry",
     "Verdict": "tailrace.stages.answers.verdicts",
+    **dict.fromkeys(
+        ("decode", "decode_chunks", "pipe", "repair_messages", "repair_request"),
+        "tailrace.standalone",
+    ),
 }
 
 if TYPE_CHECKING:
@@ -113,13 +116,18 @@ if TYPE_CHECKING:
     from tailrace.stages.reply.loop_guard import LoopDetected, LoopGuard
     from tailrace.stages.reply.redaction import Redact
     from tailrace.stages.request.reasoning_store import MemoryStore, ReasoningStore
+    from tailrace.standalone import decode, decode_chunks, pipe, repair_messages, repair_request
     from tailrace.transport import AsyncTransport, Transport
 else:
 
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:
             raise AttributeError(f"module 'tailrace' has no attribute {name!r}")
-        return getattr(import_module(_LAZY[name]), name)
+        value = globals()[name] = getattr(import_module(_LAZY[name]), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})
 
 
 __all__ = [
