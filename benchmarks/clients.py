@@ -93,7 +93,7 @@ def _responses_text(event):
 
 
 def _anthropic_text(event):
-    if event.type != "content_block_delta":
+    if event.type != "content_block_delta" or event.delta.type not in _ANTHROPIC_FIELDS:
         return ""
     return getattr(event.delta, _ANTHROPIC_FIELDS[event.delta.type])
 
