@@ -16,10 +16,10 @@ collect_ignore_glob = [] if programs.CHOSEN else ["test_real_*"]
 #: What CI runs, as `-m sample`.
 SAMPLE = {
     *(f"test_loop[claude-{upstream}]" for upstream in ("chat", "gemini", "anthropic")),
-    *(f"test_loop[{pair}]" for pair in ("codex-anthropic", "pi-responses", "pi/gemini-bedrock")),
-    "test_codex_with_its_default_models_freeform_tools[leaking]",
+    *(f"test_loop[{pair}]" for pair in ("pi-responses", "pi/gemini-bedrock")),
+    "test_loop[pi/anthropic-leaking]",
     "test_an_overflow_makes_it_compact[claude-chat]",
-    "test_pi_gets_an_answer[pi]",
+    "test_a_rate_limit_makes_it_wait[pi-late]",
 }
 
 
@@ -31,7 +31,7 @@ def pytest_itemcollected(item):
 class Scene:
     """A client, a gateway and a scripted upstream, with a folder of their own."""
 
-    def __init__(self, stack, folder, client, upstream, kind=Reader, settings=""):
+    def __init__(self, stack, folder, client, upstream, kind=Reader, settings="", options=()):
         self.stack, self.folder, self.client = stack, folder, client
         place = PLACES[upstream]
         self.model = kind(place, folder / "work", programs.protocol_of(client) != place.protocol)
@@ -40,7 +40,7 @@ class Scene:
         (file := folder / "gateway.toml").write_text(settings)
         target = [place.name, "--protocol", place.protocol, "--api-key", "upstream-key"]
         target += ["--base-url", self.provider.base_url(place.protocol), "--config", file]
-        self.recipes = stack.enter_context(programs.gateway(folder, *target))
+        self.recipes = stack.enter_context(programs.gateway(folder, *target, *options))
 
     def start(self, prompt=PROMPT, **options):
         started = programs.started(self.client, self.recipes, self.folder, prompt, **options)
@@ -53,6 +53,10 @@ class Scene:
         assert [self.model.step_of(body) for body in self.model.bodies] == [0, 1, 2]
         returned, given = self.model.reasoning_returned()
         assert returned == given
+        assert programs.KEY not in str(self.provider.requests)
+        # A prompt cache hits only if each request starts with the one before.
+        earlier, later = map(self.model.prompt_of, self.model.bodies[-2:])
+        assert later[: len(earlier)] == earlier
 
     def _keep_requests(self):
         bodies = [request.json for request in self.provider.requests]

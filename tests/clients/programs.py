@@ -23,6 +23,7 @@ PACKAGES = ROOT / ".tools" / "clients" / "node_modules"
 PAGE = ROOT / "docs" / "clients.md"
 #: The clients that `make test-clients` was asked for.
 CHOSEN = os.environ.get("TAILRACE_CLIENTS", "").split()
+KEY = "client-key"
 _NOWHERE = "http://127.0.0.1:1"
 _ONLY_LOOPBACK = {"HTTP_PROXY": _NOWHERE, "HTTPS_PROXY": _NOWHERE, "NO_PROXY": "127.0.0.1"}
 
@@ -33,10 +34,12 @@ class Program(NamedTuple):
     protocol: str
     #: Where npm puts it. With no install scripts, `.bin` has only stubs for some.
     path: str
-    #: What follows the printed command, before the prompt.
+    #: What follows the printed command, before the prompt. `resuming` may go in its braces.
     arguments: str
     #: What keeps it from looking for updates, sending telemetry or asking whom to trust.
     variables: str = ""
+    #: What makes it go on with its last conversation.
+    resuming: str = "--continue"
 
 
 PROGRAMS = {
@@ -44,7 +47,7 @@ PROGRAMS = {
         "Claude Code",
         "anthropic",
         "@anthropic-ai/claude-code-*/claude",
-        "-p",
+        "{} -p",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1",
     ),
     "codex": Program(
@@ -52,21 +55,24 @@ PROGRAMS = {
         "responses",
         ".bin/codex",
         "-c check_for_update_on_startup=false -c analytics.enabled=false"
-        " -c otel.metrics_exporter=none -c features.plugins=false exec --skip-git-repo-check",
+        " -c otel.metrics_exporter=none -c features.plugins=false"
+        " exec --skip-git-repo-check {}",
+        resuming="resume --last",
     ),
     "gemini": Program(
         "Gemini CLI",
         "gemini",
         ".bin/gemini",
-        "-p",
+        "{} -p",
         "GEMINI_CLI_TRUST_WORKSPACE=true GEMINI_CLI_NO_RELAUNCH=true",
+        "--resume latest",
     ),
-    "pi": Program("pi", "chat", ".bin/pi", "-p", "PI_OFFLINE=1 PI_TELEMETRY=0"),
+    "pi": Program("pi", "chat", ".bin/pi", "{} -p", "PI_OFFLINE=1 PI_TELEMETRY=0"),
     "opencode": Program(
         "opencode",
         "chat",
         "opencode-*-*/bin/opencode",
-        "run --pure",
+        "run --pure {}",
         "OPENCODE_DISABLE_AUTOUPDATE=1 OPENCODE_DISABLE_MODELS_FETCH=1 npm_config_offline=true"
         " OPENCODE_DISABLE_DEFAULT_PLUGINS=1 OPENCODE_DISABLE_LSP_DOWNLOAD=1",
     ),
@@ -118,10 +124,10 @@ def recipes_in(printed):
 
 
 @contextmanager
-def started(client, recipes, folder, prompt, edit=str, more=""):
+def started(client, recipes, folder, prompt, edit=str, resumes=False):
     """Starts a client in `folder`/work. Yields a function that waits for it, and gives its output.
 
-    `edit` may change the printed lines, and `more` goes before the prompt.
+    `edit` may change the printed lines.
     """
     name = client.partition("/")[0]
     if name not in CHOSEN:
@@ -146,12 +152,14 @@ def started(client, recipes, folder, prompt, edit=str, more=""):
         "PATH": f"{commands}:{NODE}:/usr/bin:/bin",
         "NODE_PATH": str(PACKAGES),
         "HOME": str(home),
+        "TAILRACE_GATEWAY_KEY": KEY,
         "TMPDIR": str(commands.parent / "tmp"),
         **_ONLY_LOOPBACK,
         **dict(pair.split("=") for pair in program.variables.split()),
     }
     os.makedirs(environment["TMPDIR"], exist_ok=True)
-    command = ["/bin/sh", "-c", f"{line} {program.arguments} {more} {shlex.quote(prompt)}"]
+    arguments = program.arguments.format(program.resuming if resumes else "")
+    command = ["/bin/sh", "-c", f"{line} {arguments} {shlex.quote(prompt)}"]
     out, err = folder / "stdout", folder / "stderr"
     with (
         out.open("w") as stdout,

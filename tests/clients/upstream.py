@@ -28,6 +28,9 @@ STEPS = (("a.txt", "b.txt"), ("c.txt",))
 PROMPT = "Read the notes, and repeat their words."
 # It answers a request for a title, or for a choice of model.
 _ASIDE = '{"complexity_reasoning": "Simple.", "complexity_score": 1}'
+_MARKS = r'"cache_control": {[^}]*}|{"cachePoint": {[^}]*}}'
+_MARKER = re.compile(f", (?:{_MARKS})|(?:{_MARKS}), ")
+_ONE_TEXT = re.compile(r'\[{"type": "text", "text": ("(?:[^"\\]|\\.)*")}\]')
 _SAMPLING = ("temperature", "top_p", "top_k")
 
 
@@ -74,6 +77,11 @@ class Reader:
         if self.is_translated and place.protocol != "chat":  # Each chat host adds fields.
             # Anthropic's SDK no longer declares sampling, which this model still takes.
             typed = {key: value for key, value in body.items() if key not in _SAMPLING}
+            if "input" in body:  # OpenAI takes encrypted reasoning with no id, though its SDK asks.
+                typed["input"] = [
+                    {"id": "", **item} if item.get("encrypted_content") else item
+                    for item in body["input"]
+                ]
             faults += mismatches(
                 place.protocol, typed | ({"stream": True} if "model" in body else {})
             )
@@ -103,6 +111,13 @@ class Reader:
         text = json.dumps(body)
         return sum(all(self.words[name] in text for name in names) for names in STEPS)
 
+    def prompt_of(self, body):
+        """Returns what a provider caches of a request, in order and without the markers."""
+        text = _MARKER.sub("", json.dumps(body))
+        body = json.loads(_ONE_TEXT.sub(r"\1", text))  # A marker needs a list, and text does not.
+        heads = ("tools", "toolConfig", "system", "systemInstruction", "instructions")
+        return [*map(body.get, heads), *_history(body)]
+
     def blocks(self, step, text, calls):
         protocol = self.place.protocol
         if self.place is PLACES["leaking"]:
@@ -119,7 +134,7 @@ class Reader:
     def reasoning_returned(self):
         """Returns what the last request has of the model's reasoning, and what it should have."""
         body, protocol, steps = self.bodies[-1], self.place.protocol, range(len(STEPS))
-        found = list(_objects(body.get("messages") or body.get("input") or body["contents"]))
+        found = list(_objects(_history(body)))
         if protocol == "chat":
             got = [_chat_thought(message) for message in found if message.get("tool_calls")]
             return got, [thought(step) for step in steps]
@@ -161,6 +176,10 @@ class Reply(Answer):
     def _events(self, model):
         metadata, *events = super()._events(model)
         return [replace(metadata, id=self.id), *events]
+
+
+def _history(body):
+    return body.get("messages") or body.get("input") or body["contents"]
 
 
 def _objects(value):
