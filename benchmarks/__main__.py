@@ -35,6 +35,7 @@ SUITES = {
         guards.guards,
         streaming.burst,
         streaming.paced,
+        streaming.tls,
         bedrock.bedrock,
         streaming.content,
         streaming.recorded,

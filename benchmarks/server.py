@@ -1,6 +1,7 @@
 """The benchmark's provider, in its own process. Each event is one HTTP chunk, as in production.
 
 The base URL says what to send: /PROTOCOL/KIND/TOKENS/SEED/MILLISECONDS_BETWEEN_TOKENS.
+For the kind `recording`, the prompt says which: "recording NUMBER".
 A second port speaks TLS. The first also acts as a proxy, whose every tunnel ends in this server.
 """
 
@@ -61,9 +62,11 @@ def _tick(millisecond: int) -> asyncio.Event:
     return tick
 
 
-async def _respond(writer: asyncio.StreamWriter, path: str) -> None:
+async def _respond(writer: asyncio.StreamWriter, path: str, body: bytes) -> None:
     protocol, kind, *numbers = path.split("/")[1:6]
     count, seed, milliseconds = map(int, numbers)
+    if kind == "recording":
+        count = int(re.search(rb"recording (\d+)", body)[1])
     if not milliseconds:
         writer.write(b"".join([_HEAD, *_chunks(protocol, kind, count, seed), _END]))
         return await writer.drain()
@@ -92,8 +95,8 @@ async def _serve_connection(tls: ssl.SSLContext, reader, writer) -> None:
                 continue
             if not head.startswith(b"POST"):  # A gateway asks for a list of models.
                 break
-            await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
-            await _respond(writer, head.split()[1].decode())
+            body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+            await _respond(writer, head.split()[1].decode(), body)
     writer.close()
 
 

@@ -1,11 +1,17 @@
 """Client CPU per token over loopback, beside the peers."""
 
 import asyncio
+import json
+import os
+import re
+import ssl
 import statistics
 import time
 import tracemalloc
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import httpx
 import httpx2
@@ -20,12 +26,17 @@ from benchmarks.workloads import KINDS
 PROTOCOLS = tuple(SDKS)
 BURST = 4000
 PACE_MS, PACED_STREAMS = 20, 50
+_MOST_STREAMS = 4000
 PER_TOKEN = "µs CPU/token"
 _OURS = {TAILRACE: clients.tailrace_model}
 
 
 def _everyone(protocol):
     return {FLOOR: clients.floor, **_OURS, **clients.peers(protocol)}
+
+
+def _fastest_sdk(protocol):
+    return {name: sdk for name, sdk in clients.sdks(protocol).items() if name.endswith("aiohttp")}
 
 
 def _fastest_peer(costs):
@@ -70,6 +81,38 @@ async def paced(run: Run) -> None:
     )
 
 
+async def tls(run: Run) -> None:
+    """A burst and paced streams over TLS."""
+    run = replace(run, server=run.server.over_tls())
+    contestants = {
+        FLOOR: partial(_floor_trusting, run.server.certificates),
+        **_OURS,
+        **_fastest_sdk("chat"),
+    }
+    with mock.patch.dict(os.environ, SSL_CERT_FILE=run.server.certificates):
+        seconds = await compare(run, contestants, "chat", "prose", BURST, rounds=run.rounds(9))
+        cases = {
+            "burst": (microseconds(seconds, BURST), 10, 3),
+            "paced": (await _paced(run, contestants, "chat"), 2.5, 1.1),
+        }
+    for pace, (costs, *bounds) in cases.items():
+        run.record(f"chat, {pace}", costs, PER_TOKEN)
+        ratio = _fastest_peer(costs) / costs[TAILRACE]
+        run.at_least(f"chat, {pace}: fastest peer / Tailrace", ratio, *bounds)
+
+
+@asynccontextmanager
+async def _floor_trusting(certificates, protocol, url):
+    """aiohttp has read `SSL_CERT_FILE` already, when it was imported."""
+    import aiohttp
+
+    connector = partial(aiohttp.TCPConnector, ssl=ssl.create_default_context(cafile=certificates))
+    async with AsyncExitStack() as stack:
+        with mock.patch.object(aiohttp, "TCPConnector", connector):
+            turn = await stack.enter_async_context(clients.floor(protocol, url))
+        yield turn
+
+
 async def content(run: Run) -> None:
     """Bursts of other content and lengths, through `stream`, `complete` and `structured`."""
     cases = [*((kind, BURST) for kind in KINDS[1:]), ("json", BURST), ("prose", 200)]
@@ -95,31 +138,70 @@ async def content(run: Run) -> None:
 
 
 async def recorded(run: Run) -> None:
-    """Each real recording as a whole turn, where they are present. The tests check the results."""
+    """Each real recording as a whole turn, where they are present. The mean counts."""
     for protocol in PROTOCOLS:
-        totals = {}
-        for number in range(0, len(recordings(protocol)), 8 if run.quick else 1):
-            url = run.server.url(protocol, "recording", number)
-            # Some recordings end in an error, or hold events that these clients do not expect.
-            with suppress(Exception):
-                async with AsyncExitStack() as stack:
-                    jobs = {}
-                    for name, client in (_OURS | clients.sdks(protocol)).items():
-                        turn = await stack.enter_async_context(client(protocol, url))
-                        await turn(len)
-                        jobs[name] = partial(_discarding, turn)
-                    for name, seconds in (await cpu_seconds(jobs, 1)).items():
-                        totals.setdefault(name, []).append(seconds)
-        if totals:
-            costs = microseconds({name: statistics.mean(times) for name, times in totals.items()})
-            run.record(f"{protocol}, {len(totals[TAILRACE])} recordings", costs, "µs CPU/turn")
-            run.at_least(
-                f"{protocol}: fastest peer / Tailrace", _fastest_peer(costs) / costs[TAILRACE]
-            )
+        expected = {
+            number: json.loads(path.with_suffix(".expected.json").read_bytes())
+            for number, path in enumerate(recordings(protocol))
+        }
+        expected = {number: reply for number, reply in expected.items() if not reply["error"]}
+        if not expected:
+            continue
+        async with AsyncExitStack() as stack:
+            url, jobs = run.server.url(protocol, "recording", 0), {}
+            for name, client in {FLOOR: clients.floor, **_OURS, **clients.sdks(protocol)}.items():
+                turn = await stack.enter_async_context(client(protocol, url))
+                jobs[name] = job = partial(_play, name, protocol, turn)
+                for number, reply in list(expected.items()):
+                    try:
+                        (await job({number: reply}))()
+                    except Exception:
+                        if name in (FLOOR, TAILRACE):
+                            raise
+                        del expected[number]  # A peer cannot read it, so nobody is timed on it.
+            timed = {name: partial(job, expected) for name, job in jobs.items()}
+            costs = microseconds(await cpu_seconds(timed, run.rounds(7)), len(expected))
+        run.record(f"{protocol}, {len(expected)} recordings", costs, "µs CPU/turn")
+        ratio = _fastest_peer(costs) / costs[TAILRACE]
+        run.at_least(f"{protocol}: fastest peer / Tailrace", ratio, 4, 1.5)
 
 
-async def _discarding(turn):
-    await turn(id)
+async def _play(name, protocol, turn, expected):
+    results = {}
+    for number in expected:
+        prompt, pieces = f"recording {number}", []
+        messages = prompt if protocol == "gemini" else [{"role": "user", "content": prompt}]
+        results[number] = pieces, await turn(pieces.append, messages=messages)
+
+    def check():
+        paths = recordings(protocol)
+        for number, (pieces, built) in results.items():
+            if name == FLOOR:
+                correct = b"".join(pieces) == paths[number].read_bytes()
+            else:
+                correct = _is_as_recorded(expected[number], pieces, built)
+            if not correct:
+                raise AssertionError(f"{name} misread {paths[number].name}")
+
+    return check
+
+
+def _is_as_recorded(reply: dict, pieces: list, built: str | None) -> bool:
+    """The answer must be among the pieces. A built message has the thinking and the calls too."""
+    streamed = iter("".join(map(str, pieces)))
+    if not all(character in streamed for character in reply["text"]):
+        return False
+    if built is None:
+        return True
+    thinking, text = re.escape(reply["thinking"]), re.escape(reply["text"])
+    if not (prose := re.match(f"(?:<think>)?{thinking}(?:</think>)?{text}", built)):
+        return False
+    rest, calls = built[prose.end() :], []
+    while rest := rest.lstrip():
+        arguments, end = json.JSONDecoder().raw_decode(rest)
+        rest, calls = rest[end:], [*calls, arguments]
+    wanted = [call["arguments"] for call in reply["tool_calls"]]
+    return list(filter(None, calls)) == list(filter(None, wanted))
 
 
 async def transports(run: Run) -> None:
@@ -177,40 +259,98 @@ async def transports(run: Run) -> None:
 
 async def capacity(run: Run) -> None:
     """Latency from the server's write to the caller, memory a stream, and streams a core."""
-    tokens, rows = 40 if run.quick else 150, {}
+    tokens, rows, most = 40 if run.quick else 150, {}, {}
     for name, client in _everyone("chat").items():
         async with client("chat", run.server.url("chat", "clock", tokens, PACE_MS)) as turn:
-            await _delays(turn, PACED_STREAMS)
+            await _delays(name, turn, tokens)
             start = time.process_time()
-            delays = await _delays(turn, PACED_STREAMS)
+            delays = await _delays(name, turn, tokens)
             busy = (time.process_time() - start) / (PACED_STREAMS * tokens)
         percentiles = statistics.quantiles(delays, n=100)
-        rows[name] = (
-            percentiles[49],
-            percentiles[98],
-            await _open_stream_size(run, client),
-            PACE_MS / 1000 / busy,
-        )
+        rows[name] = percentiles[49], percentiles[98], await _open_stream_size(run, client)
+        if name != FLOOR and (not run.quick or name in _OURS | _fastest_sdk("chat")):
+            most[name] = await _saturate(run, name, client, PACE_MS / 1000 / busy)
     columns = (
         ("median latency", "µs"),
         ("99th percentile latency", "µs"),
         ("memory per open stream", "KiB"),
     )
-    for position, (case, unit) in enumerate(
-        [*columns, ("streams per core, at 50 streams' cost", "streams")]
-    ):
+    for position, (case, unit) in enumerate(columns):
         run.record(case, {name: row[position] for name, row in rows.items()}, unit)
+    for position, (case, unit) in enumerate((("streams per core", "streams"), ("CPU there", "%"))):
+        run.record(case, {name: row[position] for name, row in most.items()}, unit)
 
 
-async def _delays(turn, streams):
-    arrivals = []
+class _Arrivals(list):
+    """When each piece of one stream came."""
 
-    def take(piece):
-        arrivals.append((time.monotonic_ns(), piece))
+    def take(self, piece):
+        self.append((time.monotonic_ns(), piece))
 
-    await asyncio.gather(*(turn(take) for _ in range(streams)))
-    stamps = ((now, stamp) for now, piece in arrivals for stamp in wire.STAMP.findall(str(piece)))
-    return [(now - int(stamp)) / 1000 for now, stamp in stamps]
+    def stamps(self, name: str) -> list[tuple[int, int]]:
+        """When each token was sent, and when it came. Any other text, or a repeat, is an error."""
+        stamps, text, position = [], "", 0
+        for now, piece in self:
+            text = text[position:] + (piece.decode() if isinstance(piece, bytes) else piece)
+            position = 0
+            for stamp in wire.STAMP.finditer(text):
+                is_next = not stamps or stamps[-1][0] < int(stamp[1])
+                if not is_next or (name != FLOOR and stamp.start() != position):
+                    raise AssertionError(f"{name} misread a stream")
+                stamps.append((int(stamp[1]), now))
+                position = stamp.end()
+        return stamps
+
+
+async def _delays(name, turn, tokens):
+    streams = [_Arrivals() for _ in range(PACED_STREAMS)]
+    await asyncio.gather(*(turn(stream.take) for stream in streams))
+    stamps = [stream.stamps(name) for stream in streams]
+    if set(map(len, stamps)) != {tokens}:
+        raise AssertionError(f"{name} lost tokens")
+    return [(came - sent) / 1000 for stream in stamps for sent, came in stream]
+
+
+async def _saturate(run, name, client, estimate: float) -> tuple[int, float]:
+    """Add streams until the client falls behind. Return the most that it held, and its CPU then.
+
+    It holds them if nine tokens in ten come before the next is due, in one of three tries.
+    """
+    tasks, watched, held = [], [], (0, 0.0)
+    count, growth, seconds = estimate / 2, *((1.3, 0.3) if run.quick else (1.1, 1))
+    async with client("chat", run.server.url("chat", "clock", 10**6, PACE_MS)) as turn:
+        try:
+            while count < _MOST_STREAMS:
+                while len(tasks) < count:
+                    watched += [] if len(tasks) % 10 else [_Arrivals()]
+                    take = len if len(tasks) % 10 else watched[-1].take
+                    tasks.append(asyncio.create_task(turn(take)))
+                    await asyncio.sleep(0)
+                for _ in range(3):
+                    if share := await _share_if_keeping_up(name, watched, seconds):
+                        break
+                if ended := [task for task in tasks if task.done()]:
+                    raise AssertionError(f"{name} ended a stream") from ended[0].exception()
+                if not share:
+                    break
+                held, count = (len(tasks), share * 100), count * growth
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+    return held
+
+
+async def _share_if_keeping_up(name, watched, seconds) -> float:
+    await asyncio.sleep(0.1)
+    for stream in watched:
+        stream.clear()
+    start, used = time.monotonic(), time.process_time()
+    await asyncio.sleep(seconds)
+    passed, used = time.monotonic() - start, time.process_time() - used
+    stamps = [pair for stream in watched for pair in stream.stamps(name)]
+    punctual = sum(came - sent < PACE_MS * 1e6 for sent, came in stamps)
+    return used / passed if punctual >= 0.9 * len(watched) * passed * 1000 / PACE_MS else 0
 
 
 async def _open_stream_size(run, client, streams=50):
