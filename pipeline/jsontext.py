@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
+_pack = msgspec.msgpack.Encoder().encode
 _STRUCTURE = re.compile(r'["\\{}\[\]]')
 _STRING_STOP = re.compile(r'["\\]')
 
@@ -67,7 +68,10 @@ def _check_depth(value: Any, max_depth: int) -> None:
 def has_lone_surrogates(value: Any) -> bool:
     """Say whether a value holds half of a surrogate pair. Raises `InvalidRequest` if not JSON."""
     try:
-        _encode(value)
+        try:
+            _pack(value)  # MessagePack copies a string whole, where JSON reads each character.
+        except (TypeError, OverflowError):
+            _encode(value)
     except UnicodeEncodeError:
         return True
     except (TypeError, RecursionError) as error:

@@ -57,7 +57,7 @@ class ParsedBody:
     def _restored(self, messages: Sequence[Message]) -> Sequence[Message]:
         """Put the caller's own messages in place of copies that a stage made and left the same."""
         given = self.request.messages
-        if messages is given:
+        if messages == given:
             return given
         by_wire = {_source(message): message for message in given}
         return [own if (own := by_wire.get(_source(m))) == m and own else m for m in messages]

@@ -80,6 +80,14 @@ class RequestCodec(ABC):
     def read_item(self, item: Json) -> Message:
         """Read one item. A part of it that cannot be read becomes an `Opaque` block."""
 
+    def read_plain(self, item: Json) -> Message | None:
+        """Read an item that has nothing but its typed fields, in their proper form. Else None.
+
+        Most of a history is such, and with no `wire` to keep it costs every later step less. A
+        result, or a message with calls, has an empty one, which tells that the caller wrote it.
+        """
+        return None
+
     @abstractmethod
     def write_items(
         self, messages: Sequence[Message], originals: Originals, target: Target, /
@@ -102,8 +110,11 @@ class RequestCodec(ABC):
         return body
 
     def read_items(self, items: list[Json]) -> tuple[list[Message], Originals]:
-        messages = [self.read_item(as_object(item, "a message")) for item in items]
-        return messages, {id(m): (item,) for m, item in zip(messages, items, strict=True)}
+        plain, read = self.read_plain, self.read_item
+        messages = [
+            (type(i) is dict and plain(i)) or read(as_object(i, "a message")) for i in items
+        ]
+        return messages, dict(zip(map(id, messages), zip(items), strict=True))
 
     # Prompt-cache markers. Each is given as an object with one field.
 

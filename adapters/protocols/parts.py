@@ -90,18 +90,18 @@ def call_from_object(
 
 def call_from_text(call_id: str, name: str, raw: str, wire: Wire, signature: str = "") -> ToolCall:
     """Read a call in a protocol whose arguments should be JSON text."""
-    arguments = _read_arguments(raw) if raw else {}
+    arguments = read_arguments(raw) if raw else {}
     return ToolCall(call_id, name, arguments or {}, raw, arguments is not None, signature, wire)
 
 
 def arguments_text(call: ToolCall) -> str:
     """Write a call's arguments: in the model's own spelling while that holds, for prompt caches."""
-    if not call.complete or (call.raw and _read_arguments(call.raw) == call.arguments):
+    if not call.complete or (call.raw and read_arguments(call.raw) == call.arguments):
         return call.raw
     return dumps(call.arguments).decode()
 
 
-def _read_arguments(raw: str) -> Json | None:
+def read_arguments(raw: str) -> Json | None:
     """Parse as strictly as a server does: a line break inside a string, say, is not JSON."""
     try:
         return _decode_object(raw)

@@ -20,7 +20,17 @@ Holder = TypeVar("Holder", bound=Message | Block)
 
 def each_message(mend: Callable[[Message, Turn], Message]) -> HistoryRule:
     """Make a rule of a function that mends how one message is spelled."""
-    return HistoryRule(lambda messages, turn: [mend(m, turn) for m in messages], Trait.WIRE_FIELDS)
+
+    def mend_each(messages: Messages, turn: Turn) -> Messages:
+        mended = list(messages)
+        for position, message in enumerate(messages):
+            if len(message.blocks) == 1 and not (message.wire and message.wire.data):
+                if not ((wire := message.blocks[0].wire) and wire.data):
+                    continue  # It has no spelling of its own.
+            mended[position] = mend(message, turn)
+        return mended
+
+    return HistoryRule(mend_each, Trait.WIRE_FIELDS)
 
 
 def own_fields(holder: Message | Block, turn: Turn) -> Json:

@@ -46,7 +46,7 @@ def build_request(messages: Messages, parameters: Parameters, codec: RequestCode
         raise InvalidRequest(
             f"thinking must be one of {', '.join(THINKING_LEVELS)}, not {thinking!r}"
         )
-    history = read_messages(messages)
+    history = read_messages(messages, codec)
     if not history:
         raise InvalidRequest("there are no messages to send")
     if extra is not None and not isinstance(extra, dict):
@@ -81,14 +81,20 @@ def build_request(messages: Messages, parameters: Parameters, codec: RequestCode
     )
 
 
-def read_messages(messages: Messages) -> list[Message]:
+def read_messages(messages: Messages, codec: RequestCodec | None = None) -> list[Message]:
+    """Read a history. `codec` is that of the only protocol in which it will be written."""
     given = [messages] if isinstance(messages, str | Message | Mapping) else messages
     if not isinstance(given, Iterable):
         raise InvalidRequest(f"messages must be a string or a list, not {type(given).__name__}")
     history: list[Any] = list(given)
     if set(map(type, history)) == {Message}:
         return history
-    return [m if type(m) is Message else _read_message(m, n) for n, m in enumerate(history)]
+    read_plain = codec.read_plain if codec else None
+    for position, m in enumerate(history):
+        if type(m) is not Message:
+            plain = read_plain(m) if read_plain and type(m) is dict else None
+            history[position] = plain or _read_message(m, position)
+    return history
 
 
 def _read_message(given: Any, position: int) -> Message:

@@ -4,7 +4,6 @@ import threading
 from collections import OrderedDict
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from hashlib import sha256
-from itertools import groupby
 from operator import attrgetter
 from typing import Any, Protocol
 
@@ -26,7 +25,7 @@ from tailrace.pipeline.request import Request
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.request.restoring import Reasoned, has_reasoning, with_reasoning
 
-_canonical = msgspec.json.Encoder(order="sorted").encode
+_canonical = msgspec.msgpack.Encoder(order="sorted").encode
 # Images and server-side results can be large, so only their places are stored.
 _ANY_OTHER_BLOCK = Opaque("", Wire("", {}))
 # Stored too, since such a reply must not be given the reasoning of another that reads the same.
@@ -87,39 +86,43 @@ class Conversation:
         self._with_ids = turn.profile.call_ids != "optional"
         self._digest = sha256(_encoded(owner))
         self._digest.update(_tools_of(request))
-        self._before_last = self._digest
-        self._runs: list[tuple[str, list[Message]]] = []
-        for by_model, group in groupby(
-            request.messages, lambda message: message.role == "assistant"
-        ):
-            run = list(group)
-            if by_model:
-                if run[-1] is request.messages[-1]:
-                    self._before_last = self._digest.copy()
-                self._runs.append((self._key_after(self._digest, run), run))
-            else:
-                self._digest.update(_encoded([(m.role, _said(m.blocks)) for m in run]))
-                self._runs.append(("", run))
-        self.keys = [key for key, _ in self._runs if key]
+        self._messages = messages = request.messages
+        #: By its key, where each of the model's turns is among the messages.
+        self._places: dict[str, slice] = {}
+        #: What is not in the digest: the caller's last words, and a turn of the model's after them.
+        self._said: list[object] = []
+        self._last: list[Message] = []
+        said, run = self._said, self._last
+        for end, message in enumerate(messages):
+            if message.role == "assistant":
+                run.append(message)
+                continue
+            if run:
+                self._places[self._key_after(self._digest, run)] = slice(end - len(run), end)
+                said.clear()
+                run.clear()
+            said.append((message.role, _said(message.blocks)))
+        if run:
+            self._places[self._key_after(self._digest.copy(), run)] = slice(-len(run), None)
+        self.keys = list(self._places)
 
     def _key_after(self, digest: Any, run: list[Message]) -> str:
         """Runtimes trim text and respell arguments, so neither counts."""
-        texts, calls = [], []
+        text, calls = "", []
         for message in run:
             for block in message.blocks:
                 if type(block) is Text:
-                    texts.append(block.text)
+                    text += block.text
                 elif type(block) is ToolCall:
                     calls.append((block.id * self._with_ids, block.name, block.arguments))
-        digest.update(_encoded(["".join(texts).strip(), calls]))
-        return str(digest.hexdigest())
+        digest.update(_encoded((self._said, text.strip(), calls)))
+        key: str = digest.hexdigest()
+        return key
 
     def entry(self, reply: Message) -> tuple[str, bytes]:
         """Return what to store for the reply that continues this conversation."""
         # After a prefill or a paused turn, the runtime will send both as one turn of the model's.
-        continues, earlier = self._runs[-1] if self._runs else ("", [])
-        run = [*earlier, reply] if continues else [reply]
-        key = self._key_after((self._before_last if continues else self._digest).copy(), run)
+        key = self._key_after(self._digest.copy(), run := [*self._last, reply])
         if not has_reasoning(blocks := _blocks_of(run)):
             return key, _NO_REASONING
         kept = tuple(b if isinstance(b, Reasoned) else _ANY_OTHER_BLOCK for b in blocks)
@@ -134,20 +137,22 @@ class Conversation:
         }
 
     def restored(self, replies: Mapping[str, Message | None]) -> list[Message]:
-        turn, missed = self._turn, 0
-        for key, run in self._runs:
+        turn, missed, messages = self._turn, 0, list(self._messages)
+        for key, place in reversed(self._places.items()):  # An edit moves only what follows it.
             if (original := replies.get(key)) is not None:
-                whole = with_reasoning(run, original)
+                whole = with_reasoning(messages[place], original)
                 if whole is not None and turn.repair("reasoning_restored", _RESTORED):
-                    run[:] = [whole]
-            elif turn.profile.needs_reasoning and key and key not in replies:
-                blocks = _blocks_of(run)
+                    messages[place] = [whole]
+                    if place.stop is None:
+                        self._last = [whole]
+            elif turn.profile.needs_reasoning and key not in replies:
+                blocks = _blocks_of(messages[place])
                 matters = ToolCall in map(type, blocks) or not turn.request.tools
                 missed += matters and not has_reasoning(blocks)
         if missed:
             said = f"the model needs the reasoning of {missed} turns, which is not stored"
             turn.notify_once("reasoning_missing", said)
-        return [message for _, run in self._runs for message in run]
+        return messages
 
 
 def _blocks_of(run: list[Message]) -> list[Block]:
@@ -166,14 +171,16 @@ def _encoded(value: object) -> bytes:
         return _canonical(value)
     except UnicodeEncodeError:
         return ascii(without_lone_surrogates(value)).encode()
+    except OverflowError:  # MessagePack's integers have 64 bits.
+        return msgspec.json.encode(without_lone_surrogates(value), order="sorted")
 
 
 def _said(blocks: Iterable[Block]) -> list[object]:
     said: list[object] = []
     for block in blocks:
-        if isinstance(block, Text):
+        if type(block) is Text:
             said.append(block.text)
-        elif isinstance(block, ToolResult):
+        elif type(block) is ToolResult:
             said.append([block.call_id, block.name, _said(block.blocks)])
         elif isinstance(block, Media) and (block.data or block.url):
             said.append([block.data, block.url])

@@ -63,7 +63,8 @@ class Recall(Stage):
         return _Restore(turn, self)
 
     def on_end(self, turn: Turn, outcome: Outcome) -> Awaitable[None] | None:
-        conversation: Conversation | None = turn.state.get(self)
+        # It refers to the turn, so while it is there only the garbage collector can free either.
+        conversation: Conversation | None = turn.state.pop(self, None)
         if conversation is None or outcome.status != "completed":
             return None
         steps = self._writer.write(*conversation.entry(outcome.message))

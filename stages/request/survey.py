@@ -42,8 +42,13 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
     for message in messages:
         role, blocks, wire = message.role, message.blocks, message.wire
         if wire is not None:
-            found |= _WIRE
-            unchecked.append(wire.data)
+            if wire.protocol != protocol and role == "assistant":
+                found |= _FOREIGN
+            if wire.data:
+                found |= _WIRE
+                unchecked.append(wire.data)
+            else:
+                wire = None
         if not blocks:
             found |= _BLANK | (_UNPAIRED if waiting else 0)
         if role == "assistant":
@@ -51,8 +56,6 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
                 found |= (_UNPAIRED if waiting else 0) | (_IN_A_ROW if after_reply else 0)
             after_reply = True
             if message.origin is not None and message.origin != own_origin:
-                found |= _FOREIGN
-            if wire is not None and wire.protocol != protocol:
                 found |= _FOREIGN
             for block in blocks:
                 if block.wire is not None:
@@ -82,7 +85,7 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
         if role != "user" and role != "tool":
             found |= _SYSTEM if all(type(block) is Text for block in blocks) else _SYSTEM | _UNUSUAL
         for block in blocks:
-            if block.wire is not None and wire is None:
+            if wire is None and block.wire is not None and block.wire.data:
                 found |= _WIRE
                 unchecked.append(block.wire.data)
             if type(block) is ToolResult:

@@ -47,6 +47,35 @@ def read(item: Json) -> Message:
     )
 
 
+def read_plain(item: Json) -> Message | None:
+    role, content = item.get("role"), item.get("content")
+    if len(item) != 2 or not content or (role != "user" and role != "assistant"):
+        return None
+    if type(content) is str:
+        return None if content.isspace() else Message(role, (Text(content),))
+    blocks: list[Block] = []
+    has_tools = False  # Without them, the message could be another protocol's.
+    for part in content if type(content) is list else ():
+        kind = part.get("type") if type(part) is dict else None
+        block: Block | None = None
+        if kind == "tool_use":
+            call_id, name, given = part.get("id"), part.get("name"), part.get("input")
+            if len(part) == 4 and type(call_id) is type(name) is str and type(given) is dict:
+                block = ToolCall(call_id, name, given)
+        elif kind == "tool_result":
+            call_id, text = part.get("tool_use_id"), part.get("content")
+            if len(part) == 3 and type(call_id) is type(text) is str and text:
+                block = ToolResult(call_id, (Text(text),), False, "", Wire("anthropic", {}))
+        elif kind == "text" or kind == "thinking":
+            blocks.append(_read_block(part))
+            continue
+        else:
+            return None
+        blocks.append(block or _read_block(part))
+        has_tools = True
+    return Message(role, tuple(blocks), wire=Wire("anthropic", {})) if has_tools else None
+
+
 def has_settings(item: Json) -> bool:
     """Say whether a message has fields of its own, such as `output_config` or `clear_at`."""
     return not item.keys() <= {"role", "content"}
@@ -102,7 +131,7 @@ def write(messages: Sequence[Message], originals: Originals, codec: RequestCodec
                 results.append(write_block(block, codec))
             continue
         results = None
-        if message.wire is not None or (role != "user" and role != "assistant"):
+        if (message.wire is not None and message.wire.data) or role not in ("user", "assistant"):
             items.append(_write_message(message, codec))
         elif len(blocks) != 1:
             items.append({"role": role, "content": _write_content(blocks, None, codec)})
@@ -141,9 +170,9 @@ def write_block(block: Block, codec: RequestCodec) -> Any:
             written["content"] = [write_block(part, codec) for part in inner]
         if block.is_error:
             written["is_error"] = True
-        if block.wire is not None:
-            own = codec.own(block.wire)
+        if own := codec.own(block.wire):
             return without(own, "content", *(["is_error"] if own.get("is_error") else ())) | written
+        return written
     elif type(block) is Text:
         written = {"type": "text", "text": block.text}
     elif type(block) is Thinking and block.redacted:

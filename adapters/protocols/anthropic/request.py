@@ -96,6 +96,7 @@ class AnthropicCodec(RequestCodec):
         return super().with_items(body, items)
 
     read_item = staticmethod(messages.read)
+    read_plain = staticmethod(messages.read_plain)
 
     def write_items(
         self, history: Sequence[Message], originals: Originals, target: Target, /

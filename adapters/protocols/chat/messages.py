@@ -34,6 +34,7 @@ from tailrace.adapters.protocols.parts import (
     file_as_text,
     from_url,
     plain_text,
+    read_arguments,
     read_or_carry,
     thought_in,
 )
@@ -78,6 +79,35 @@ def read(item: Json) -> Message:
         else:
             blocks = (*(block for block in _read_reasoning(item) if block.text), *blocks, *calls)
     return Message(role, blocks, wire=wire)
+
+
+def read_plain(item: Json) -> Message | None:
+    role, size = item.get("role"), len(item)
+    content: Any = item.get("content", "")
+    has_text = type(content) is str and content != "" and not content.isspace()
+    if size == 2 and has_text and (role == "user" or role == "assistant"):
+        return Message(role, (Text(content),))
+    if size != 3:
+        return None
+    if role == "tool" and has_text and type(call_id := item.get("tool_call_id")) is str:
+        return Message(role, (ToolResult(call_id, (Text(content),), False, "", Wire("chat", {})),))
+    calls = item.get("tool_calls")
+    if role != "assistant" or not (type(calls) is list and calls and (has_text or content is None)):
+        return None
+    blocks: list[Block] = [Text(content)] if has_text else []
+    for call in calls:
+        if type(call) is not dict or len(call) != 3 or call.get("type") != "function":
+            return None
+        call_id, function = call.get("id"), call.get("function")
+        if type(function) is not dict or len(function) != 2:
+            return None
+        name, raw = function.get("name"), function.get("arguments")
+        if not (type(call_id) is type(name) is type(raw) is str and name):
+            return None
+        if (arguments := read_arguments(raw)) is None:
+            return None
+        blocks.append(ToolCall(call_id, name, arguments, raw))
+    return Message(role, tuple(blocks), wire=Wire("chat", {}))
 
 
 def _read_reasoning(item: Json) -> tuple[Thinking, ...]:
@@ -172,9 +202,8 @@ def _write_callers(message: Message, codec: RequestCodec) -> list[Json]:
 def _write_result(result: ToolResult, codec: RequestCodec) -> Json:
     content = _write_content(result.blocks, "\n", codec)
     item = {"role": "tool", "tool_call_id": result.call_id, "content": content}
-    if result.wire is None or (own := codec.own(result.wire)).get("type") == "tool_result":
-        return item
-    return {**own, **item}
+    own = codec.own(result.wire)
+    return {**own, **item} if own and own.get("type") != "tool_result" else item
 
 
 def _write_assistant(message: Message, codec: RequestCodec, profile: Profile) -> Json:

@@ -80,6 +80,7 @@ class ChatCodec(RequestCodec):
         return "function" in definition
 
     read_item = staticmethod(messages.read)
+    read_plain = staticmethod(messages.read_plain)
 
     def write_items(
         self, history: Sequence[Message], originals: Originals, target: Target, /

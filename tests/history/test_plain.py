@@ -1,0 +1,82 @@
+"""Reading plain items without a `wire` changes nothing that is sent or reported."""
+
+from copy import deepcopy
+from random import Random
+from unittest import mock
+
+import anyio
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tailrace
+from tailrace.adapters.protocols.codec import RequestCodec
+from tailrace.adapters.protocols.registry import protocol_named
+from tailrace.pipeline.jsontext import has_lone_surrogates
+
+from .damage import Author, damaged, mangled, misshapen, spelled
+from .places import PLACES, Fake
+
+
+def _codec(place):
+    return protocol_named(place.protocol).codec
+
+
+WITH_SHORTCUT = [p for p in PLACES if type(_codec(p)).read_plain is not RequestCodec.read_plain]
+
+
+def _outcomes(place, body, cache):
+    """What a given body becomes, and what a model makes of its history."""
+
+    def repaired():
+        result = place.repair(body, cache=cache)
+        return result.body, result.body is body, [notice.text for notice in result.notices]
+
+    def composed():
+        fake = Fake(place, lambda *_: [], cache=cache)
+        return anyio.run(fake.send, body.get(_codec(place).history_key)), fake.kinds
+
+    for door in (repaired, composed):
+        try:
+            yield door()
+        except tailrace.InvalidRequest as error:
+            yield str(error)
+
+
+@pytest.mark.parametrize("place", WITH_SHORTCUT, ids=str)
+@settings(max_examples=10)
+@given(st.integers(0, 2**48))
+def test_the_shortcut_sends_what_the_general_reader_sends(place, seed):
+    random = Random(seed)
+    author = Author(random, random.choice([place, place, *PLACES[:2]]))
+    body = spelled(random.choice([Author.conversation, damaged, damaged])(author), place)
+    body = random.choice([body, mangled(body, place, random), misshapen(deepcopy(body), random)])
+    cache = random.choice([None, "auto"])
+    with mock.patch.object(type(_codec(place)), "read_plain", RequestCodec.read_plain):
+        expected = list(_outcomes(place, body, cache))
+    assert list(_outcomes(place, body, cache)) == expected
+
+
+@pytest.mark.parametrize("place", {p.protocol: p for p in WITH_SHORTCUT}.values(), ids=str)
+def test_text_calls_and_results_take_the_shortcut(place):
+    call = tailrace.ToolCall("call_1", "read", {"n": 1})
+    history = [
+        tailrace.Message.user("Hello"),
+        tailrace.Message.assistant(call),
+        tailrace.Message.tool(call, "Done"),
+        tailrace.Message.assistant("So"),
+    ]
+    assert all(map(_codec(place).read_plain, place.items(spelled(history, place))))
+
+
+TEXTS = st.text(st.sampled_from("aé🙂\ud83d\ude00"), max_size=3)
+VALUES = st.recursive(
+    TEXTS | st.integers(-(2**70), 2**70) | st.floats() | st.none(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXTS, inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@given(VALUES)
+def test_half_a_surrogate_pair_is_found_wherever_it_is(value):
+    assert has_lone_surrogates(value) == ("\\ud" in ascii(value))
