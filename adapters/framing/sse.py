@@ -13,6 +13,7 @@ _REMEMBERED_HEADS = 64
 _split_frames = re.compile(b"\n\n").split
 _find_lone_cr = re.compile(b"\r(?!\n)").search
 _is_ordinary_head = re.compile(rb"((event: ?(?!error)[\w.]+|id:[^\r\n]*)\r?\n)+").fullmatch
+_match_usual_head = re.compile(rb"(?:event: ([\w.]+)\n)?data: ").match
 # SDKs that split decoded text into lines would cut an event at these.
 _LINE_LOOKALIKES = {
     "\u2028".encode(): rb"\u2028",
@@ -141,8 +142,8 @@ class SseFramer(Framer):
 
 def parse_frame(frame: bytes) -> tuple[bytes, bytes]:
     """Return a frame's event name and data. Bare JSON, as some errors come, counts as data."""
-    if frame.startswith(b"data: ") and 10 not in frame:
-        return b"", frame[6:].strip()
+    if (head := _match_usual_head(frame)) and 10 not in (line := frame[head.end() :]):
+        return head[1] or b"", line.strip()
     if frame.lstrip().startswith((b"{", b"[")):
         return b"", frame
     name, data = b"", []

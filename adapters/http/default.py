@@ -1,6 +1,7 @@
 """Chooses the HTTP library when the caller brings no client."""
 
 import asyncio
+import logging
 from contextlib import suppress
 from importlib import import_module
 from time import monotonic
@@ -21,6 +22,7 @@ from tailrace.adapters.http.loop_cleanup import LoopCleanup, close_abandoned_poo
 from tailrace.adapters.http.over_httpx import HttpxSender, library_of, on_asyncio
 from tailrace.adapters.http.preloading import preload
 from tailrace.adapters.http.proxies import UnclearProxy, proxy_for
+from tailrace.pipeline.log import logger
 from tailrace.pipeline.run.deadlines import Watch
 
 
@@ -65,6 +67,8 @@ class DefaultSender(Sender):
             began = monotonic()
             await self._close_stale()
             await preload(import_module, "tailrace.adapters.http.over_aiohttp")
+            if logger.isEnabledFor(logging.INFO):  # The end of this turn will be logged.
+                await preload(import_module, "structlog")
             self._check_open(began)
             from tailrace.adapters.http.aiohttp_check import body_reader_works
             from tailrace.adapters.http.over_aiohttp import AiohttpSender

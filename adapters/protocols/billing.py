@@ -14,10 +14,10 @@ _COSTS = {
     ("estimated_cost",): 1,
     ("cost_in_usd_ticks",): 10**10,
 }
-_TOOL = r"(\w+)_(?:requests|calls)"
+_TOOL = re.compile(r"(\w+)_(?:requests|calls)")
 #: The objects that hold counts by name: the field of `Usage`, and a key with the name in it.
 _TALLIES = {
-    "cache_creation": ("cache_writes", r"ephemeral_(\w+)_input_tokens"),
+    "cache_creation": ("cache_writes", re.compile(r"ephemeral_(\w+)_input_tokens")),
     "server_tool_use": ("server_tools", _TOOL),
     "server_tool_use_details": ("server_tools", _TOOL),
     "server_side_tool_usage_details": ("server_tools", _TOOL),
@@ -31,7 +31,7 @@ def read_billing(usage: Json) -> dict[str, Any]:
     if _KEYS.isdisjoint(usage):
         return fields
     for path, units in _COSTS.items():
-        if _is_amount(cost := lookup(usage, *path)):
+        if path[0] in usage and _is_amount(cost := lookup(usage, *path)):
             fields.setdefault("cost", cost / units)
     for holder, key, field, name in _tallied(usage):
         if number := count(usage, holder, key):
@@ -59,7 +59,7 @@ def _tallied(usage: Json) -> list[tuple[str, str, str, str]]:
         for holder, (field, pattern) in _TALLIES.items()
         if isinstance(counts := usage.get(holder), dict)
         for key in counts
-        if (named := re.fullmatch(pattern, key))
+        if (named := pattern.fullmatch(key))
     ]
 
 

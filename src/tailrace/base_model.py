@@ -1,11 +1,13 @@
 """What `Model` and `SyncModel` share, which is everything but how they wait."""
 
 from collections.abc import Callable, Iterable, Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack, get_args
 
 from tailrace.adapters.http.base import Sender
 from tailrace.adapters.http.default import DefaultSender
-from tailrace.adapters.http.over_httpx import HttpxSender
+from tailrace.adapters.http.over_httpx import HttpxSender, on_asyncio
+from tailrace.adapters.http.preloading import preload
 from tailrace.adapters.providers.endpoints import (
     BEDROCK,
     Endpoint,
@@ -119,6 +121,8 @@ class BaseModel:
         from tailrace.stages.answers.structured import AskForValue, Mode, Question
         from tailrace.stages.answers.validation import read_schema
 
+        if isinstance(schema, dict) and not isinstance(self._host, BlockingHost) and on_asyncio():
+            await preload(import_module, "jsonschema")
         begin(turn := self._turn(messages, {"thinking": "off", **given}))
         if attempts < 1 or mode not in (None, *get_args(Mode)):
             modes = ", ".join(get_args(Mode))

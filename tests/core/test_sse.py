@@ -1,4 +1,5 @@
 import codecs
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -76,3 +77,16 @@ def test_an_event_that_never_ends_is_discarded():
 )
 def test_a_body_that_is_no_reply_raises(body, error):
     assert type(decoded(body).error) is error
+
+
+_PIECES = [b"event: ", b"event:", b"data: ", b"data:", b"error", b"a.b", b"{}", b" ", b"\n", b":"]
+
+
+@given(
+    st.lists(st.sampled_from(_PIECES), max_size=4), st.lists(st.sampled_from(_PIECES), max_size=4)
+)
+def test_the_shortcut_for_a_usual_frame_equals_reading_its_lines(name, data):
+    frames = [b"event: %b\ndata: %b" % (b"".join(name), b"".join(data)), b"".join(name + data)]
+    quick = list(map(parse_frame, frames))
+    with mock.patch("tailrace.adapters.framing.sse._match_usual_head", return_value=None):
+        assert list(map(parse_frame, frames)) == quick
