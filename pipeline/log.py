@@ -2,8 +2,6 @@
 
 import logging
 import re
-from functools import cache
-from typing import Any
 
 logger = logging.getLogger("tailrace")
 
@@ -11,20 +9,21 @@ logger = logging.getLogger("tailrace")
 def log(level: int, event: str, **fields: object) -> None:
     """Log kinds, counts and exception types only: never a prompt, model output or key."""
     if logger.isEnabledFor(level):
-        _structured().log(level, event, **fields)
+        fields["event"] = event
+        logger.log(level, "%s", _Line(fields), extra={"tailrace": fields})
 
 
-@cache
-def _structured() -> Any:
-    import structlog  # Slow to import, and most processes never log a line.
+class _Line:
+    """A record's line, which is rendered only for a handler that asks for its text."""
 
-    render = structlog.processors.LogfmtRenderer(key_order=["event"], bool_as_flag=False)
+    def __init__(self, fields: dict[str, object]) -> None:
+        self._fields = fields
 
-    def to_stdlib(_: Any, method: str, fields: Any) -> Any:
+    def __str__(self) -> str:
+        from structlog.processors import LogfmtRenderer  # It costs start-up time and megabytes.
+
+        render = LogfmtRenderer(key_order=["event"], bool_as_flag=False)
         # A model's name is its caller's text, and must not reach a terminal as an escape.
-        line = re.sub(
-            r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", "?", render(logger, method, dict(fields))
+        return re.sub(
+            r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", "?", render(logger, "", dict(self._fields))
         )
-        return (line,), {"extra": {"tailrace": fields}}
-
-    return structlog.stdlib.BoundLogger(logger, [to_stdlib], {})

@@ -36,7 +36,12 @@ class Console(logging.Handler):
             self._is_due.set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.say(one_line(record.getMessage()))
+        fields = dict(getattr(record, "tailrace", None) or {"event": record.getMessage()})
+        said = filter(
+            None, (record.levelname.lower(), fields.pop("event"), fields.pop("detail", ""))
+        )
+        others = ", ".join(f"{name} {value}" for name, value in fields.items())
+        self.say(one_line(": ".join(said) + (others and f" ({others})")))
 
     def close(self) -> None:
         if not self._is_closed.is_set():
