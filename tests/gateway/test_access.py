@@ -7,7 +7,7 @@ import json
 import pytest
 
 from tailrace import InvalidRequest
-from tailrace.gateway.access import Access
+from tailrace.gateway.access import Access, reaches
 from tests.gateway.asking import CLIENTS, ask, request, sent_raw
 
 HEAD = b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\n"
@@ -60,6 +60,26 @@ def test_any_other_address_needs_a_key(host):
     assert Access(host, ["key"]).has_keys
 
 
+@pytest.mark.parametrize("name", ["https://gateway.test", "*.test"])
+def test_an_allowed_host_that_could_never_match_is_reported(name):
+    with pytest.raises(InvalidRequest, match="an allowed host"):
+        Access("127.0.0.1", allowed_hosts=[name])
+
+
+@pytest.mark.parametrize(
+    ("upstream", "host", "is_itself"),
+    [
+        ("localhost:80", "127.0.0.1", True),
+        ("127.0.0.1:80", "0.0.0.0", True),
+        ("[::1]:80", "::1", True),
+        ("127.0.0.1:8080", "127.0.0.1", False),
+        ("127.0.0.1:80", "192.0.2.1", False),
+    ],
+)
+def test_it_knows_its_own_address(upstream, host, is_itself):
+    assert reaches(upstream, host, 80) == is_itself
+
+
 async def test_what_is_not_served_has_its_own_status(gateway, serve):
     upstream = serve("Hi")
     client = await gateway(upstream)
@@ -98,8 +118,15 @@ async def test_a_compressed_body_is_measured_as_it_is_read(gateway, serve):
         (HEAD + b"content-length: 10\r\nexpect: 100-continue\r\n\r\n", b" 100 "),
         (HEAD + b"x: " + b"y" * 20_000 + b"\r\n\r\n", b" 400 "),
         (HEAD + b"x: y\r\n" * 200 + b"\r\n", b" 400 "),
+        (HEAD + b"content-length: 10\r\ncontent-encoding: lz4\r\n\r\n", b" 415 "),
+        (
+            HEAD.replace(b"1.1", b"1.0") + b"content-length: 9\r\nexpect: 100-continue\r\n\r\n",
+            b" 408 ",
+        ),
+        (b"GET /health HTTP/1.0\r\n\r\n", b" 200 "),
+        (b"GET /v1/models HTTP/1.0\r\n\r\n", b" 403 "),
     ],
-    ids=["declared", "chunked", "slow", "expect", "long header", "many headers"],
+    ids=lambda value: value[-24:].decode().strip(),
 )
 async def test_a_request_is_answered_without_waiting_for_its_end(gateway, serve, data, answer):
     client = await gateway(serve("Hi"), max_body_bytes=1000, body_timeout=0.05)

@@ -72,6 +72,28 @@ def test_it_says_why_it_cannot_start(arguments, said):
     assert result.exit_code == 2 and said in result.output
 
 
+def test_it_starts_neither_on_a_port_in_use_nor_as_its_own_upstream(serve):
+    upstream = serve("Hi")
+    command = ["serve", "openai:m", "--port", upstream.url.rpartition(":")[2]]
+    for base_url, said in (None, "cannot listen with --host"), (upstream.url, "is this gateway"):
+        result = CliRunner(env={"OPENAI_BASE_URL": base_url}).invoke(main, command)
+        assert result.exit_code == 2 and said in result.output
+
+
+def test_warnings_are_printed_without_importing_structlog(serve, tmp_path, monkeypatch):
+    (tmp_path / "structlog.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    upstream = serve(Raw(status=None, end="cut"))
+    (file := tmp_path / "gateway.toml").write_text(
+        f'store = "{upstream.url.replace("http", "redis")}"'
+    )
+    with serving("m", "--base-url", upstream.url, "-c", file) as (process, url):
+        assert process.stderr.readline().startswith("warning: store: it cannot be read")
+        assert httpx.get(f"{url}/nothing").status_code == 404
+        said = "warning: request_refused: nothing is served at this path (status 404)\n"
+        assert process.stderr.readline() == said
+
+
 @pytest.mark.slow
 async def test_two_copies_share_reasoning_behind_nginx(serve, tmp_path):
     if not VALKEY.exists():

@@ -52,7 +52,9 @@ async def test_the_upstream_gets_the_gateways_key_and_none_of_the_clients(gatewa
     assert "mine" not in headers and "upstream-key" in headers
 
 
-@pytest.mark.parametrize(("model", "is_own"), [("anthropic:claude-x", True), ("zai:glm-5", False)])
+@pytest.mark.parametrize(
+    ("model", "is_own"), [("anthropic:claude-x", True), ("zai:glm-5", False), ("claude-x", False)]
+)
 async def test_a_clients_ids_go_only_to_its_own_vendor(gateway, serve, model, is_own):
     upstream = serve("Hi")
     client = await gateway(upstream, "anthropic", model=model)
@@ -62,6 +64,25 @@ async def test_a_clients_ids_go_only_to_its_own_vendor(gateway, serve, model, is
     first, second = upstream.requests
     assert (b"my-device" in first.content, "my-session" in str(first.headers)) == (is_own, is_own)
     assert first.content == second.content
+
+
+@pytest.mark.parametrize(("model", "is_local"), [("local", True), ("groq:remote", False)])
+async def test_only_a_local_server_learns_the_user(gateway, serve, model, is_local):
+    upstream = serve("Hi")
+    ids = {"client_metadata": {"installation": "mine"}, "prompt_cache_key": "mine", "user": "u1"}
+    await ask(await gateway(upstream, "responses", model=model), "responses", **ids)
+    (sent,) = upstream.requests
+    assert b"mine" not in sent.content and (sent.json["user"] == "u1") == is_local
+
+
+async def test_a_redirect_is_reported(gateway, serve):
+    response = await ask(await gateway(serve(Raw(status=307, headers={"location": "/moved"}))))
+    assert response.status_code == 502 and "correct base_url" in response.text
+
+
+async def test_a_header_that_cannot_be_written_does_not_cost_the_reply(gateway, serve):
+    upstream = serve(Raw(Answer("Hi").frames("chat"), headers={"x-odd": "a\x01b"}))
+    assert await text_of((await ask(await gateway(upstream))).content) == "Hi"
 
 
 async def test_a_refusal_passes_with_its_status_and_headers(gateway, serve):
@@ -109,8 +130,8 @@ async def test_it_is_not_passed_on_if_a_users_stage_must_read_it(gateway, serve)
 async def test_reasoning_goes_back_only_to_the_same_key(gateway, serve):
     upstream = serve(Answer(Thinking("My plan."), CALL), "Done")
     client = await gateway(upstream, model="deepseek-reasoner")
-    await ask(client, headers={"authorization": "Bearer a"}, tools=TOOLS)
-    for key, is_restored in ("b", False), ("a", True):
+    await ask(client, headers={"authorization": "Bearer a key"}, tools=TOOLS)
+    for key, is_restored in ("b key", False), ("a key", True):
         await ask(client, headers={"authorization": f"Bearer {key}"}, tools=TOOLS, messages=LOOP)
         assert (b"My plan." in upstream.requests[-1].content) == is_restored
 

@@ -51,6 +51,12 @@ async def test_a_route_falls_back_and_rests_the_model(gateway, serve, protocol, 
     assert (len(first.requests), len(second.requests)) == (1, 2)
 
 
+async def test_a_body_that_the_stages_cannot_read_falls_back_too(gateway, serve):
+    upstreams = models(a=serve(Raw.error(503)), b=serve(Raw.json({"new": 1})))
+    client = await gateway(file='default = ["a", "b"]' + upstreams)
+    assert (await ask(client, messages="new")).json() == {"new": 1}
+
+
 async def test_a_bad_request_goes_to_no_other_model(gateway, serve):
     second = serve("Second")
     client = await gateway(file='default = ["a", "b"]' + models(a=serve(Raw.error(400)), b=second))
@@ -135,6 +141,9 @@ A = '\n[models.a]\nbase_url = "http://127.0.0.1:1"\n'
         ("store = 'http://u:sk-hidden@h'", "store: expected a URL"),
         ("[server]\nport = 70000", "server.port: "),
         ("[server]\nkeep_alive = 0", "server.keep_alive: "),
+        ("[server]\nkeep_alive = false", "server.keep_alive: Expected `float`"),
+        ("[routes]\ngpt-5.1 = 'a'", "routes.gpt-5.1: a name with a dot"),
+        ("[models.qwen3.5]", "models.qwen3.5: a name with a dot"),
         ("[timeouts]\nstall = -1", "timeouts.stall: must be above 0"),
     ],
 )
@@ -202,6 +211,15 @@ async def test_tokens_are_counted_by_the_upstream_or_else_estimated(gateway, ser
     for estimating in client, guarded, await gateway(upstream):
         assert 800 < (await estimating.post(path, json=body)).json()[key] < 1200
     assert len(upstream.requests) == 2
+
+
+async def test_a_wrapped_request_is_counted_for_the_routes_model(gateway, serve):
+    upstream = serve(Raw.json({"totalTokens": 7}))
+    body = {"generateContentRequest": {"model": "models/asked-for", **request("gemini")[1]}}
+    await (await gateway(upstream, "gemini")).post(
+        "/v1beta/models/asked-for:countTokens", json=body
+    )
+    assert upstream.requests[0].json["generateContentRequest"]["model"] == "models/test-model"
 
 
 @pytest.mark.parametrize("protocol", ["chat", "anthropic"])

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import threading
+from contextlib import nullcontext
 
 import httpx
 import pytest
@@ -117,10 +118,11 @@ async def test_a_client_that_leaves_closes_its_upstream(gateway, serve, protocol
     assert (len(upstream.requests), client.gateway.open_requests) == (1, 0)
 
 
-def raw_request(protocol):
-    path, body = request(protocol)
+def raw_request(protocol, version="1.1", **fields):
+    path, body = request(protocol, **fields)
     content = json.dumps(body)
-    head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(content)}\r\n\r\n"
+    head = f"POST {path} HTTP/{version}\r\nhost: localhost\r\nconnection: keep-alive\r\n"
+    head += f"content-length: {len(content)}\r\n\r\n"
     return (head + content).encode()
 
 
@@ -148,6 +150,36 @@ async def test_one_that_has_stopped_reading_is_cut(gateway, serve):
         await reader.readuntil(b"word")
         await until(lambda: not upstream.open_connections)
         assert client.gateway.open_requests == 0
+
+
+async def test_a_whole_reply_is_cut_only_when_its_client_stops_reading(gateway, serve):
+    upstream = serve(Raw.json(Answer("Hi").body("chat") | {"padding": "x" * 15_000_000}))
+    client = await gateway(upstream, send_timeout=0.4)
+    async with sent_raw(client, raw_request("chat", stream=False)) as reader:
+        for _ in range(7):
+            await reader.readexactly(1_000_000)
+            await asyncio.sleep(0.08)
+        assert client.gateway.open_requests == 1
+        await until(lambda: client.gateway.open_requests == 0)
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+async def test_a_stream_in_http_1_0_ends_and_shows_a_cut(gateway, serve, is_cut):
+    frames, go = Answer("Hello " * 9).frames("gemini"), threading.Event()
+    reply = Raw([frames[0], go], end="cut") if is_cut else Raw([frames[0], go, *frames[1:]])
+    client = await gateway(serve(reply), "gemini")
+    async with sent_raw(client, raw_request("gemini", "1.0")) as reader, asyncio.timeout(5):
+        await reader.readuntil(frames[0])
+        go.set()
+        with pytest.raises(ConnectionResetError) if is_cut else nullcontext():
+            assert await reader.read() == b"".join(frames[1:])
+
+
+async def test_a_refusal_of_an_unread_body_keeps_its_words_after_a_keep_alive(gateway, serve):
+    go = threading.Event()
+    client = await gateway(serve(lambda _: go.wait(9) and Raw.error(400, "Why")), keep_alive=0.01)
+    async with opened(client, messages="new") as response:
+        assert b"Why" in await read_through_silence(response, "chat", go.set)
 
 
 @both_ways

@@ -96,6 +96,8 @@ async def _serve(plan: "Plan", console: Console) -> None:
         for backend in plan.routes.backends:
             if complaint := backend.complaint():
                 console.say(one_line(f"warning: {backend.name}: {complaint}"))
+        if plan.shared_store and (complaint := await plan.shared_store.complaint()):
+            console.say(f"warning: store: {complaint}")
         gc.freeze()  # What is here now stays, so collections need not look through it.
         gc.set_threshold(_OBJECTS_A_COLLECTION)
         await stopping.wait()
@@ -110,6 +112,8 @@ def _introduce(url: str, plan: "Plan") -> None:
     routes = plan.routes
     models = ", ".join(backend.name for backend in routes.backends)
     lines = [f"Serving {models} at {url}"]
+    if plan.keys:
+        lines += ["", f"# First, in the client's shell, set {KEY_VARIABLE} to one of the keys."]
     url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
     name = routes.names[0] if routes.names else "MODEL"
     context = routes.find(name).models[0].target.profile.context_tokens if routes.names else None

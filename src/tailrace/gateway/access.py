@@ -11,6 +11,7 @@ from tailrace.pipeline.errors import InvalidRequest
 
 KEY_VARIABLE = "TAILRACE_GATEWAY_KEY"
 _KEY_HEADERS = ("x-api-key", "x-goog-api-key", "api-key")
+_ADDRESSES = {"localhost": {"127.0.0.1", "::1"}, "0.0.0.0": {"127.0.0.1"}, "::": {"::1"}}
 
 
 class Refused(Exception):
@@ -31,6 +32,8 @@ class Access:
         if _digest("") in self._digests:
             raise InvalidRequest("a key for the gateway is empty")
         self._names = {_name_in(name) for name in allowed_hosts}
+        if any("/" in name or "*" in name for name in self._names):
+            raise InvalidRequest("an allowed host is a name such as example.com, with no URL or *")
         self.has_keys = bool(self._digests)
         if not (is_loopback(host) or self.has_keys):
             raise InvalidRequest(f"{host!r} is not loopback, so it needs a key: set {KEY_VARIABLE}")
@@ -47,12 +50,22 @@ class Access:
     def check_key(self, headers: Mapping[str, str], query: Mapping[str, str]) -> None:
         if not self.has_keys:
             return
-        bearer = re.sub(r"(?i)^bearer ", "", headers.get("authorization", ""))
-        given = (bearer, query.get("key"), *map(headers.get, _KEY_HEADERS))
         # Digests are all one length, and every pair is compared, so the time tells nothing.
-        digests = [_digest(key) for key in given if key]
+        digests = [_digest(key) for key in keys_in(headers, query)]
         if not sum(compare_digest(digest, known) for digest in digests for known in self._digests):
             raise Refused(401, "the gateway's key is missing or wrong")
+
+
+def keys_in(headers: Mapping[str, str], query: Mapping[str, str]) -> list[str]:
+    """Return the keys that a request gives, in any protocol's way."""
+    bearer = re.sub(r"(?i)^bearer ", "", headers.get("authorization", ""))
+    return sorted(filter(None, {bearer, query.get("key"), *map(headers.get, _KEY_HEADERS)}))
+
+
+def reaches(upstream: str, host: str, port: int) -> bool:
+    """Say whether an upstream's `host:port` is the server that listens on this host and port."""
+    ours, theirs = (_ADDRESSES.get(name, {name}) for name in map(_name_in, (host, upstream)))
+    return upstream.endswith(f":{port}") and not ours.isdisjoint(theirs)
 
 
 @lru_cache(maxsize=64)

@@ -187,8 +187,8 @@ def _stage(entry: str | Json, folder: Path, where: str) -> AnyStage:
 
 def _settings(file: Json, key: str, kind: type[T]) -> T:
     types, table = get_type_hints(kind, include_extras=True), file.get(key, {})
-    # TOML has no null, so false turns a deadline off.
-    table = {name: None if value is False else value for name, value in table.items()}
+    if kind is Timeouts:  # TOML has no null, so false turns a deadline off.
+        table = {name: None if value is False else value for name, value in table.items()}
     values = _checked(table, types, f"{key}.")
     for name, value in values.items() if kind is not ServerSettings else ():
         if value is not None and not value > 0:
@@ -207,6 +207,9 @@ def _checked(table: Json, types: Mapping[str, Any], prefix: str) -> Json:
 
 def _checked_values(file: Json, key: str, kind: Any) -> Iterable[tuple[str, Any]]:
     for name, value in file.get(key, {}).items():
+        for rest in value if isinstance(value, dict) else ():
+            if rest[:1].isdigit():  # TOML reads gpt-5.1 as a table gpt-5 with a key 1.
+                raise InvalidRequest(f'{key}.{name}.{rest}: a name with a dot needs "quotes"')
         yield name, _converted(value, kind, f"{key}.{name}")
 
 

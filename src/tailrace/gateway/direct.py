@@ -7,7 +7,7 @@ from tailrace.adapters.protocols.encoder import Encoder
 from tailrace.adapters.protocols.fields import without
 from tailrace.adapters.providers.endpoints import Address
 from tailrace.adapters.providers.errors import http_error
-from tailrace.adapters.providers.serving import SERVING, unstreamed
+from tailrace.adapters.providers.serving import unstreamed
 from tailrace.adapters.translation.capsules import without_capsules
 from tailrace.adapters.upstream import Refusal
 from tailrace.gateway.backend import Backend
@@ -75,9 +75,8 @@ def body_for(backend: Backend, incoming: Incoming) -> Json:
 
 
 def _without_ids(body: Json, backend: Backend) -> Json:
-    protocol = backend.endpoint.protocol
-    for path in () if backend.may_see_ids else SERVING[protocol.name].id_fields:
-        body = edit_at(body, path, protocol.codec, _disguised)
+    for path in backend.hidden_fields:
+        body = edit_at(body, path, backend.endpoint.protocol.codec, _disguised)
     return body
 
 

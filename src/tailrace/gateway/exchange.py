@@ -1,5 +1,6 @@
 """A client's turn with one of the gateway's models, in whichever protocol."""
 
+from tailrace.gateway.access import keys_in
 from tailrace.gateway.backend import Backend
 from tailrace.gateway.incoming import Incoming
 from tailrace.pipeline.request import Request
@@ -25,7 +26,8 @@ class GatewayExchange(Exchange):
     def owner(self, turn: Turn) -> object:
         # The client's own headers, so that callers with different keys share nothing.
         route, headers, query, _, body = self.incoming
-        return owner_of(headers, query.items(), route, body, turn, "", headers.get(SCOPE_HEADER))
+        keys, scope = repr(keys_in(headers, query)), headers.get(SCOPE_HEADER)
+        return owner_of(headers, query.items(), route, body, turn, keys, scope)
 
     def identity(self) -> int:
         return hash((self.incoming.route.resource, self.incoming.content))

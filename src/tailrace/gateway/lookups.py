@@ -69,7 +69,11 @@ async def count(backend: Backend, incoming: Incoming) -> Json:
 
 
 async def _ask(backend: Backend, incoming: Incoming, counting: Counting) -> Json:
-    turn = backend.new_turn(Request())
+    turn, name = backend.new_turn(Request()), f"models/{backend.endpoint.model}"
+    wrapped = incoming.body.get(counting.wrapper)
+    if type(wrapped) is dict and wrapped.get("model", name) != name:
+        body = {**incoming.body, counting.wrapper: {**wrapped, "model": name}}
+        incoming = incoming._replace(body=body, content=dumps(body))
     reply = await forward(backend, incoming, turn, lambda url: counting_url(url, counting))
     try:
         return read_json(await reply.response.read_error(turn.settings.limits.error_bytes))

@@ -1,14 +1,16 @@
 """Writes an answer to its client, and keeps a silent stream alive."""
 
 import asyncio
+import socket
+import struct
 from contextlib import aclosing, suppress
 from time import monotonic
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 from tailrace.adapters.providers.serving import SERVING, first_keep_alive
 from tailrace.adapters.upstream import Refusal
-from tailrace.gateway.errors import ReportedInStream, event_for, with_wait
+from tailrace.gateway.errors import ReportedInStream, answer_for, event_for, with_wait
 from tailrace.gateway.incoming import Incoming
 from tailrace.pipeline.errors import Error, ProviderError
 from tailrace.pipeline.turn import Turn
@@ -42,6 +44,7 @@ class Outlet:
         #: A flag costs less than the time, for each token. `tick` turns it into one.
         self._has_written = self._has_events = False
         self._heard_at = monotonic()
+        self._unsent = 0
 
     def follow(self, turn: Turn) -> None:
         self._turn = turn
@@ -51,10 +54,16 @@ class Outlet:
 
     def tick(self, now: float, keep_alive: float, send_timeout: float) -> None:
         transport, silence = self._request.transport, now - self._heard_at
+        was_unsent, self._unsent = (
+            self._unsent,
+            transport.get_write_buffer_size() if transport else 0,
+        )
         if self._has_written:
             self._has_written, self._has_events, self._heard_at = False, True, now
-        elif transport is not None and transport.get_write_buffer_size():
-            if silence > send_timeout:  # The client has stopped reading.
+        elif transport is not None and self._unsent:
+            if self._unsent != was_unsent:
+                self._heard_at = now
+            elif silence > send_timeout:  # The client has stopped reading.
                 transport.abort()
         elif self._takes_keep_alives and silence >= keep_alive * self._patience():
             self._heard_at, self._beat = now, asyncio.create_task(self._keep_alive())
@@ -63,8 +72,10 @@ class Outlet:
         """Write the answer. A slow client makes this wait, and so slows the upstream."""
         if isinstance(answer.body, Body):
             return await self._stream(answer, answer.body)
+        if answer.error is not None and 300 <= answer.status < 400:  # It is not theirs to follow.
+            answer = answer_for(self._protocol, answer.error, 502)
         if self._response is None:
-            return whole_response(with_wait(answer, self._user_agent))
+            return await self._whole(with_wait(answer, self._user_agent))
         return await self.fail(answer.error or ProviderError("", status=answer.status))
 
     async def fail(self, error: Exception, is_reported: bool = False) -> web.StreamResponse:
@@ -73,8 +84,10 @@ class Outlet:
         self._takes_keep_alives = False
         if not is_reported:
             await self._response.write(event_for(self._protocol, error, self._user_agent))
-        if not SERVING[self._protocol.name].reads_error_events:
-            self._cut()
+        if SERVING[self._protocol.name].reads_error_events:
+            self._reset_on_close(False)
+        elif (transport := self._request.transport) is not None:
+            transport.close()
         return self._response
 
     @property
@@ -104,17 +117,29 @@ class Outlet:
                 await (await self._begin(answer)).write(last)
                 is_passed_on = isinstance(error, ProviderError) and error.body is not None
                 return await self.fail(error, is_passed_on or type(error) is ReportedInStream)
-        self._takes_keep_alives = False
         if self._response is None:
-            return whole_response(answer._replace(body=last))
+            return await self._whole(answer._replace(body=last))
+        self._takes_keep_alives = False
         await self._response.write_eof(last)
+        self._reset_on_close(False)
         return self._response
+
+    async def _whole(self, answer: HttpAnswer) -> web.Response:
+        """Write it now, while the request still counts as open for a drain and for `tick`."""
+        self._takes_keep_alives = False
+        response = whole_response(answer)
+        await response.prepare(self._request)
+        await response.write_eof()
+        return response
 
     async def _begin(self, answer: HttpAnswer) -> web.StreamResponse:
         """Send the status and the headers, unless some have gone."""
         if self._response is None:
             headers = [*_headers(answer), _UNBUFFERED]
             self._response = web.StreamResponse(status=answer.status, headers=headers)
+            if self._request.version < HttpVersion11:
+                self._response.force_close()
+                self._reset_on_close(True)
             await self._response.prepare(self._request)
         return self._response
 
@@ -134,9 +159,13 @@ class Outlet:
         with suppress(ConnectionError):
             await (await self._begin(head)).write(data)
 
-    def _cut(self) -> None:
-        if (transport := self._request.transport) is not None:
-            transport.close()
+    def _reset_on_close(self, resets: bool) -> None:
+        """In HTTP/1.0 a stream ends with its connection, so only a reset shows that it is cut."""
+        if self._request.version < HttpVersion11 and (transport := self._request.transport):
+            linger = struct.pack("ii", resets, 0)
+            transport.get_extra_info("socket").setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, linger
+            )
 
 
 def whole_response(answer: HttpAnswer) -> web.Response:
@@ -145,4 +174,9 @@ def whole_response(answer: HttpAnswer) -> web.Response:
 
 
 def _headers(answer: HttpAnswer) -> list[tuple[str, str]]:
-    return [pair for pair in answer.headers if not pair[0].lower().startswith(_NOT_PASSED_ON)]
+    # aiohttp would hang up on the client rather than write a control character.
+    return [
+        (name, value)
+        for name, value in answer.headers
+        if value.isprintable() and not name.lower().startswith(_NOT_PASSED_ON)
+    ]

@@ -29,5 +29,13 @@ class RedisStore:
         async with asyncio.timeout(_WAIT_SECONDS):
             await self._redis.set(_PREFIX + key, value, ex=_KEPT_SECONDS)
 
+    async def complaint(self) -> str:
+        """Say why it cannot be used just now. An error's own text may quote the URL."""
+        try:
+            await self.get(["probe"])
+        except Exception as error:
+            return f"it cannot be read ({type(error).__name__}); until it can, reasoning is lost"
+        return ""
+
     async def aclose(self) -> None:
         await self._redis.aclose()

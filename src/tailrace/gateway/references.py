@@ -8,6 +8,7 @@ from typing import Any
 
 from tailrace.adapters.providers.endpoints import secrets_in
 from tailrace.adapters.translation.clients import client_for
+from tailrace.gateway.access import keys_in
 from tailrace.gateway.backend import Backend
 from tailrace.gateway.incoming import Incoming
 from tailrace.pipeline.jsontext import dumps, loads
@@ -58,7 +59,7 @@ async def with_items(backend: Backend, incoming: Incoming) -> Incoming:
 def _key(incoming: Incoming, name: str) -> str:
     """Only a caller with the same key and scope finds an item."""
     headers = {name: value for name, value in incoming.headers.items() if name != "cookie"}
-    owner = sorted(secrets_in(headers)), incoming.query.get("key"), headers.get(SCOPE_HEADER)
+    owner = sorted(secrets_in(headers)), keys_in(headers, incoming.query), headers.get(SCOPE_HEADER)
     return sha256(dumps([owner, name])).hexdigest()
 
 

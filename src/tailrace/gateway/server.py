@@ -2,23 +2,24 @@
 
 import asyncio
 import logging
+import os
 from contextlib import nullcontext
 from functools import lru_cache
 from time import monotonic
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 from tailrace.adapters.protocols.record import Protocol
 from tailrace.adapters.protocols.registry import Route, find_route, protocol_named
 from tailrace.adapters.providers.serving import SERVING, protocol_of_client
 from tailrace.gateway import lookups
-from tailrace.gateway.access import Access, Refused
+from tailrace.gateway.access import Access, Refused, reaches
 from tailrace.gateway.errors import answer_for
 from tailrace.gateway.incoming import Incoming
 from tailrace.gateway.outlet import Outlet, whole_response
 from tailrace.gateway.settings import Plan
 from tailrace.gateway.turns import answer_from
-from tailrace.pipeline.errors import Error
+from tailrace.pipeline.errors import Error, InvalidRequest
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.log import log
 from tailrace.pipeline.messages import Json
@@ -26,6 +27,8 @@ from tailrace.transport.answer import written
 from tailrace.transport.responding import read_json
 
 _BACKLOG = 4096
+#: aiohttp decodes these, or says itself which package it lacks.
+_ENCODINGS = ("", "identity", "gzip", "deflate", "br", "zstd")
 _TICKS_A_KEEP_ALIVE = 8
 #: For the turns that are cancelled at the end of a drain to run their hooks.
 _LAST_SECONDS = 1
@@ -40,6 +43,12 @@ class Gateway:
         self._plan = plan
         self._limits = limits = plan.server
         self._access = Access(limits.host, plan.keys, limits.allowed_hosts)
+        for backend in plan.routes.backends:
+            if reaches(backend.endpoint.host, limits.host, limits.port):
+                raise InvalidRequest(
+                    f"{backend.name} is at {backend.endpoint.host}, which is this gateway. If a"
+                    " variable such as OPENAI_BASE_URL points clients here, unset it in this shell"
+                )
         self._outlets: set[Outlet] = set()
         self._handlers: dict[asyncio.Task[object], web.BaseRequest] = {}
         self._is_draining = False
@@ -58,10 +67,13 @@ class Gateway:
             max_field_size=limits.max_header_bytes,
             max_headers=limits.max_headers,
         )
-        self._listener = await loop.create_server(
-            self._server, limits.host, limits.port, backlog=_BACKLOG
-        )
-        host = f"[{limits.host}]" if ":" in limits.host else limits.host
+        host, port = limits.host.strip("[]"), limits.port
+        try:
+            self._listener = await loop.create_server(self._server, host, port, backlog=_BACKLOG)
+        except OSError as error:
+            why = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+            raise InvalidRequest(f"cannot listen with --host {host} --port {port}: {why}") from None
+        host = f"[{host}]" if ":" in host else host
         self.url = f"http://{host}:{self._listener.sockets[0].getsockname()[1]}"
         self._ticker = loop.create_task(self._tick())
         return self
@@ -130,9 +142,11 @@ class Gateway:
         protocol: Protocol,
     ) -> web.StreamResponse:
         path, routes = request.path, self._plan.routes
-        self._access.check_source(headers)
         is_read = request.method in ("GET", "HEAD")
-        if is_read and path == "/health":
+        is_probe = is_read and path == "/health"
+        if "host" in headers or not is_probe:  # Balancers probe with no Host, as no page can.
+            self._access.check_source(headers)
+        if is_probe:
             return _json({"status": "ok"})
         self._access.check_key(headers, request.query)
         if headers.get("upgrade", "").lower() == "websocket":
@@ -168,7 +182,10 @@ class Gateway:
         size, pieces = 0, []
         if (request.content_length or 0) > limits.max_body_bytes:
             raise self._too_large()
-        if headers.get("expect", "").lower() == "100-continue" and request.transport:
+        if headers.get("content-encoding", "").lower() not in _ENCODINGS:
+            raise Refused(415, "the body's Content-Encoding is not known; use gzip or deflate")
+        expects = headers.get("expect", "").lower() == "100-continue"
+        if expects and request.version >= HttpVersion11 and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         try:
             async with nullcontext() if stream.is_eof() else asyncio.timeout(limits.body_timeout):

@@ -13,6 +13,7 @@ from tailrace.gateway.references import with_items
 from tailrace.gateway.unread import send_unread
 from tailrace.pipeline.errors import Error, InvalidRequest
 from tailrace.pipeline.log import log
+from tailrace.pipeline.request import Request
 from tailrace.pipeline.turn import Turn
 from tailrace.transport.answer import HttpAnswer
 from tailrace.transport.responding import respond
@@ -28,18 +29,25 @@ async def answer_from(
         try:
             exchange = await _exchange(backend, incoming)
         except InvalidRequest as error:
-            if answer is None and backend.endpoint.protocol is protocol:
-                return await send_unread(backend, incoming, error)
-            log(logging.WARNING, "request_refused", model=backend.target.model, detail=str(error))
-            answer = answer or answer_for(protocol, error)  # The next model may be able to take it.
-            continue
-        exchange.waits_for_content |= len(models.models) > 1
-        tries.begin(exchange.turn)
-        on_turn(exchange.turn)
-        try:
-            answer = await respond(exchange)
-        except Error as error:
-            answer = answer_for(protocol, error)
+            if backend.endpoint.protocol is not protocol:  # The next model may be able to take it.
+                log(
+                    logging.WARNING,
+                    "request_refused",
+                    model=backend.target.model,
+                    detail=str(error),
+                )
+                answer = answer or answer_for(protocol, error)
+                continue
+            tries.begin(turn := backend.new_turn(Request()))
+            answer = await send_unread(backend, incoming, turn, error)
+        else:
+            exchange.waits_for_content |= len(models.models) > 1
+            tries.begin(exchange.turn)
+            on_turn(exchange.turn)
+            try:
+                answer = await respond(exchange)
+            except Error as error:
+                answer = answer_for(protocol, error)
         if answer.error is None:
             tries.answered()
         if not (isinstance(answer.error, Error) and await tries.moves_on(answer.error)):

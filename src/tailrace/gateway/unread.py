@@ -9,7 +9,6 @@ from tailrace.gateway.direct import address_of, body_for, without_keys
 from tailrace.gateway.errors import answer_for
 from tailrace.gateway.incoming import Incoming
 from tailrace.pipeline.errors import Error
-from tailrace.pipeline.request import Request
 from tailrace.pipeline.run.chain import Chain
 from tailrace.pipeline.run.driver import Driver
 from tailrace.pipeline.run.engine import Engine
@@ -20,16 +19,19 @@ from tailrace.transport.answer import Body, HttpAnswer, passed_on
 from tailrace.transport.responding import admit_unread
 
 
-async def send_unread(backend: Backend, incoming: Incoming, cause: Exception) -> HttpAnswer:
+async def send_unread(
+    backend: Backend, incoming: Incoming, turn: Turn, cause: Exception
+) -> HttpAnswer:
     """Pass on a request that the provider may still accept, unless a user's stage must see it."""
-    turn = backend.new_turn(Request())
     try:
         await admit_unread(backend.settings.assembly, backend.target, turn.host, cause)
         reply = await forward(backend, incoming, turn, lambda url: _in_same_framing(url, incoming))
     except Error as error:
         if (refusal := turn.state.get(Refusal)) is None:
             return answer_for(incoming.route.protocol, error)
-        return without_keys(passed_on(refusal.response, refusal.content), turn)
+        return without_keys(passed_on(refusal.response, refusal.content), turn)._replace(
+            error=error
+        )
     await anext(chunks := _chunks(reply))
     return passed_on(reply.response, Body(chunks, Engine(turn, Driver([]), None), run_now))
 
