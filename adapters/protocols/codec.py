@@ -83,8 +83,8 @@ class RequestCodec(ABC):
     def read_plain(self, item: Json) -> Message | None:
         """Read an item that has nothing but its typed fields, in their proper form. Else None.
 
-        Most of a history is such, and with no `wire` to keep it costs every later step less. A
-        result, or a message with calls, has an empty one, which tells that the caller wrote it.
+        Most of a history is such, and with no `wire` to keep it costs every later step less.
+        Where it matters that the caller wrote a thing, or wrote it as a part, it has an empty one.
         """
         return None
 

@@ -87,7 +87,11 @@ def total(*counts: int | None) -> int | None:
 
 
 def without(data: Json, *keys: str) -> Json:
-    return {key: value for key, value in data.items() if key not in keys} if data else {}
+    rest = dict(data) if data else {}
+    for key in keys:
+        if key in rest:
+            del rest[key]
+    return rest
 
 
 def present(**fields: Any) -> Json:

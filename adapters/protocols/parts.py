@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.json import Decoder
 
-from tailrace.adapters.protocols.fields import ShapeError, as_object, as_text, get_objects, get_text
+from tailrace.adapters.protocols.fields import ShapeError, as_text, get_objects, get_text
 from tailrace.adapters.protocols.unsendable import Unsendable
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import (
@@ -47,7 +47,9 @@ def unreadable(protocol: str, part: Any) -> Opaque:
 def read_or_carry(protocol: str, read: Callable[[Json], Block], part: Any) -> Block:
     """Read a string or an object as a content part, and carry one whose shape is wrong."""
     try:
-        return Text(part) if type(part) is str else read(as_object(part, "a part"))
+        if isinstance(part, dict):
+            return read(part)
+        return Text(part) if type(part) is str else unreadable(protocol, part)
     except ShapeError:
         return unreadable(protocol, part)
 

@@ -59,8 +59,10 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
                 found |= _FOREIGN
             for block in blocks:
                 if block.wire is not None:
-                    found |= _WIRE if block.wire.protocol == protocol else _WIRE | _FOREIGN
-                    if wire is None:
+                    if block.wire.protocol != protocol:
+                        found |= _FOREIGN
+                    if wire is None and block.wire.data:
+                        found |= _WIRE
                         unchecked.append(block.wire.data)
                 if type(block) is Text:
                     if not (text := block.text) or text.isspace():

@@ -50,6 +50,9 @@ def test_the_shortcut_sends_what_the_general_reader_sends(place, seed):
     random = Random(seed)
     author = Author(random, random.choice([place, place, *PLACES[:2]]))
     body = spelled(random.choice([Author.conversation, damaged, damaged])(author), place)
+    for item in body.get("messages", ()) if random.random() < 0.4 else ():
+        if type(item["content"]) is str and random.random() < 0.7:
+            item["content"] = [{"type": "text", "text": item["content"]}]
     body = random.choice([body, mangled(body, place, random), misshapen(deepcopy(body), random)])
     cache = random.choice([None, "auto"])
     with mock.patch.object(type(_codec(place)), "read_plain", RequestCodec.read_plain):
@@ -66,7 +69,8 @@ def test_text_calls_and_results_take_the_shortcut(place):
         tailrace.Message.tool(call, "Done"),
         tailrace.Message.assistant("So"),
     ]
-    assert all(map(_codec(place).read_plain, place.items(spelled(history, place))))
+    taken = list(map(_codec(place).read_plain, place.items(spelled(history, place))))
+    assert all(taken[-1:] if place.protocol == "responses" else taken)
 
 
 TEXTS = st.text(st.sampled_from("aé🙂\ud83d\ude00"), max_size=3)

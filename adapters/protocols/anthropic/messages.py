@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tailrace.adapters.protocols.codec import Originals, RequestCodec, read_role
@@ -38,6 +39,7 @@ from tailrace.pipeline.messages import (
 )
 
 _WIRE_ROLES = {"assistant": "assistant", "system": "system", "developer": "system"}
+_USUAL_PARTS = ("text", "tool_use", "tool_result", "thinking")
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
@@ -53,27 +55,33 @@ def read_plain(item: Json) -> Message | None:
         return None
     if type(content) is str:
         return None if content.isspace() else Message(role, (Text(content),))
+    if type(content) is not list:
+        return None
     blocks: list[Block] = []
-    has_tools = False  # Without them, the message could be another protocol's.
-    for part in content if type(content) is list else ():
-        kind = part.get("type") if type(part) is dict else None
+    has_tools = has_others = False
+    for part in content:
+        if type(part) is not dict or (kind := part.get("type")) not in _USUAL_PARTS:
+            return None
         block: Block | None = None
-        if kind == "tool_use":
+        if kind == "text":
+            if len(part) == 2 and type(text := part.get("text")) is str and text.strip():
+                block = Text(text, "", Wire("anthropic", {}))
+        elif kind == "tool_use":
+            has_tools = True
             call_id, name, given = part.get("id"), part.get("name"), part.get("input")
             if len(part) == 4 and type(call_id) is type(name) is str and type(given) is dict:
                 block = ToolCall(call_id, name, given)
         elif kind == "tool_result":
+            has_tools = True
             call_id, text = part.get("tool_use_id"), part.get("content")
             if len(part) == 3 and type(call_id) is type(text) is str and text:
                 block = ToolResult(call_id, (Text(text),), False, "", Wire("anthropic", {}))
-        elif kind == "text" or kind == "thinking":
-            blocks.append(_read_block(part))
-            continue
-        else:
-            return None
-        blocks.append(block or _read_block(part))
-        has_tools = True
-    return Message(role, tuple(blocks), wire=Wire("anthropic", {})) if has_tools else None
+        if block is None:
+            block, has_others = _read_block(part), True
+        blocks.append(block)
+    if has_others and not has_tools:  # It may be another protocol's.
+        return None
+    return Message(role, tuple(blocks), wire=Wire("anthropic", {}))
 
 
 def has_settings(item: Json) -> bool:
@@ -85,10 +93,6 @@ def _read_content(content: Any) -> tuple[Block, ...]:
     if type(content) is list:
         return tuple(map(_read_block, content))
     return () if content is None or content == "" else (Text(as_json_text(content)),)
-
-
-def _read_block(block: Any) -> Block:
-    return read_or_carry("anthropic", _read_typed_block, block)
 
 
 def _read_typed_block(block: Json) -> Block:
@@ -113,6 +117,9 @@ def _read_typed_block(block: Json) -> Block:
         media = Image if kind == "image" else File
         return media(data, media_type, url, get_text(block, "title"), wire)
     return Opaque(get_text(block, "type"), wire)
+
+
+_read_block = partial(read_or_carry, "anthropic", _read_typed_block)
 
 
 def write(messages: Sequence[Message], originals: Originals, codec: RequestCodec) -> list[Json]:
@@ -170,7 +177,8 @@ def write_block(block: Block, codec: RequestCodec) -> Any:
             written["content"] = [write_block(part, codec) for part in inner]
         if block.is_error:
             written["is_error"] = True
-        if own := codec.own(block.wire):
+        if (wire := block.wire) and wire.data:
+            own = codec.own(wire)
             return without(own, "content", *(["is_error"] if own.get("is_error") else ())) | written
         return written
     elif type(block) is Text:
@@ -183,7 +191,7 @@ def write_block(block: Block, codec: RequestCodec) -> Any:
         written = _write_media(block)
     else:
         return codec.verbatim(block)
-    return written if block.wire is None else codec.own(block.wire) | written
+    return codec.own(wire) | written if (wire := block.wire) and wire.data else written
 
 
 def _write_media(block: Image | File) -> Json:

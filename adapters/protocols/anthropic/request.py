@@ -66,9 +66,11 @@ class AnthropicCodec(RequestCodec):
         if item.get("role") == "system":
             has_settings = not item.keys().isdisjoint(_SYSTEM_SETTINGS)
             return has_settings or has_part_of(content, _SYSTEM_BLOCKS)
-        return has_part_of(content, _BLOCKS) or any(
-            isinstance(p, dict) and ("signature" in p or "citations" in p) for p in _content(item)
-        )
+        for part in content if type(content) is list else ():
+            if isinstance(part, dict):
+                if part.get("type") in _BLOCKS or "signature" in part or "citations" in part:
+                    return True
+        return False
 
     def recognises_body(self, body: Json) -> bool:
         items = given if isinstance(given := body.get("messages"), list) else ()

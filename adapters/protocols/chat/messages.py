@@ -57,8 +57,7 @@ from tailrace.pipeline.profile import Profile
 #: Fields that stand in for an assistant message's content.
 CONTENT_STAND_INS = ("function_call", "audio", "refusal")
 STAND_INS = (*CONTENT_STAND_INS, "prefix", "partial")
-_REASONING = (*REASONING_FIELDS, "reasoning_details")
-_RARE_FIELDS = frozenset((*STAND_INS, *_REASONING))
+_REASONING = frozenset((*REASONING_FIELDS, "reasoning_details"))
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 _SEPARATORS = {"system": "\n\n", "developer": "\n\n"}
 
@@ -70,14 +69,12 @@ def read(item: Json) -> Message:
         call_id, name = str(item.get("tool_call_id") or ""), str(item.get("name") or "")
         return Message(role, (ToolResult(call_id, blocks, False, name, wire),))
     if len(item) > 2 or not blocks:
-        calls = map(_read_call, get_objects(item, "tool_calls"))
-        if _RARE_FIELDS.isdisjoint(item):
-            blocks = (*blocks, *calls)
-        elif role == "assistant":
-            stand_ins = (Opaque(k, Wire("chat", {k: item[k]})) for k in STAND_INS if item.get(k))
-            blocks = (*_read_reasoning(item), *blocks, *calls, *stand_ins)
-        else:
-            blocks = (*(block for block in _read_reasoning(item) if block.text), *blocks, *calls)
+        blocks = (*blocks, *map(_read_call, get_objects(item, "tool_calls")))
+        if not _REASONING.isdisjoint(item) and (thought := _read_reasoning(item)):
+            blocks = (thought, *blocks) if role == "assistant" or thought.text else blocks
+        for key in STAND_INS if role == "assistant" else ():
+            if item.get(key):
+                blocks += (Opaque(key, Wire("chat", {key: item[key]})),)
     return Message(role, blocks, wire=wire)
 
 
@@ -110,14 +107,16 @@ def read_plain(item: Json) -> Message | None:
     return Message(role, tuple(blocks), wire=Wire("chat", {}))
 
 
-def _read_reasoning(item: Json) -> tuple[Thinking, ...]:
-    fields = [field for field in REASONING_FIELDS if type(item.get(field)) is str]
-    if fields:
-        channel = next((field for field in fields if item[field]), fields[0])
-        return (Thinking(item[channel], channel=channel),)
-    if not item.get("reasoning_details"):
-        return ()
-    return (Thinking(text_of_details(item), channel="reasoning_details"),)
+def _read_reasoning(item: Json) -> Thinking | None:
+    blank = None
+    for field in REASONING_FIELDS:
+        if type(text := item.get(field)) is str:
+            if text:
+                return Thinking(text, channel=field)
+            blank = blank or Thinking("", channel=field)
+    if blank or not item.get("reasoning_details"):
+        return blank
+    return Thinking(text_of_details(item), channel="reasoning_details")
 
 
 def _read_content(content: Any) -> tuple[Block, ...]:
@@ -228,20 +227,14 @@ def _write_assistant(message: Message, codec: RequestCodec, profile: Profile) ->
 
     item: Json = {"role": "assistant", "content": None if calls or stand_ins else ""}
     if own := codec.own(message.wire):
-        thought = "".join([block.text for block in thoughts])
-        stale = [field for field in REASONING_FIELDS if own.get(field) not in (None, "", thought)]
-        stale += [key for key in STAND_INS if own.get(key) and message.origin is None]
         if own.get("content") == "":
             item["content"] = ""
-        item = (
-            without(own, "tool_calls", *stale, *(() if thoughts else ("reasoning_details",))) | item
-        )
-        if (
-            thought
-            and "reasoning_details" in item
-            and thought not in map(own.get, REASONING_FIELDS)
-        ):
-            item = without_stale_details(item, thought)
+        item = without(own, "tool_calls") | item
+        for key in STAND_INS if message.origin is None else ():
+            if item.get(key):
+                del item[key]
+        if not _REASONING.isdisjoint(own):
+            item = _without_stale_reasoning(item, thoughts)
     if content:
         item["content"] = _write_content(content, "", codec)
     if thoughts and (field := reasoning_field(thoughts[0], message, profile)) in REASONING_FIELDS:
@@ -249,6 +242,15 @@ def _write_assistant(message: Message, codec: RequestCodec, profile: Profile) ->
     if calls:
         item["tool_calls"] = calls
     return item | stand_ins if stand_ins else item
+
+
+def _without_stale_reasoning(item: Json, thoughts: list[Thinking]) -> Json:
+    thought = "".join([block.text for block in thoughts])
+    stale = [field for field in REASONING_FIELDS if item.get(field) not in (None, "", thought)]
+    item = without(item, *stale, *(() if thoughts else ("reasoning_details",)))
+    if thought and "reasoning_details" in item and thought not in map(item.get, REASONING_FIELDS):
+        return without_stale_details(item, thought)
+    return item
 
 
 def reasoning_field(block: Thinking, message: Message, profile: Profile) -> str:
@@ -266,7 +268,7 @@ def write_call(call: ToolCall, own: Json) -> Json:
         return written
     if own.get("type") not in CALL_PARTS:
         written = {**own, **written, "function": {**get_object(own, "function"), **function}}
-    if call.signature != signature_in(written):
+    if call.signature != (signature_in(written) if "extra_content" in written else ""):
         written.pop("extra_content", None)
         if call.signature:
             written["extra_content"] = {"google": {"thought_signature": call.signature}}

@@ -20,7 +20,7 @@ from tailrace.pipeline.request import OutputFormat, ThinkingLevel, Tool, ToolCho
 
 _PARTS = ("image_url", "file", "input_audio")
 # Fields that only the messages of other protocols have.
-_OTHERS_FIELDS = ("parts", "clear_at", "output_config")
+_OTHERS_FIELDS = frozenset(("parts", "clear_at", "output_config"))
 # The places in which vendors take a thinking level, and those in which they take on or off.
 _EFFORTS = ("reasoning_effort", "reasoning.effort")
 _FLAGS = (
@@ -63,7 +63,7 @@ class ChatCodec(RequestCodec):
     )
 
     def recognises_item(self, item: Json) -> bool:
-        if "role" not in item or not item.keys().isdisjoint(_OTHERS_FIELDS):
+        if "role" not in item or not _OTHERS_FIELDS.isdisjoint(item):
             return False
         if item["role"] == "tool" or "tool_calls" in item:
             return True

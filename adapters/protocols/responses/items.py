@@ -10,7 +10,7 @@ def item_text(item: Json) -> str:
     """Return all the text of a message or reasoning item."""
     if type(content := item.get("content")) is str:
         return content
-    return "".join([_text_of(part) for _, part in _parts(item)])
+    return "".join(map(_text_of, [*get_objects(item, "summary"), *get_objects(item, "content")]))
 
 
 def has_refusal(item: Json) -> bool:

@@ -61,7 +61,7 @@ def read(items: list[Json]) -> list[Message]:
     messages: list[Message] = []
     said: list[Block] = []
     for item in items:
-        parsed = _read_item(item)
+        parsed = read_item(item)
         if not isinstance(parsed, Message):
             said.append(parsed)
             continue
@@ -72,7 +72,7 @@ def read(items: list[Json]) -> list[Message]:
     return [*messages, Message("assistant", tuple(said))] if said else messages
 
 
-def _read_item(item: Json) -> Message | Block:
+def read_item(item: Json) -> Message | Block:
     """Read one of the caller's items as a message, and one of the model's as a block."""
     kind, wire = get_text(item, "type"), Wire("responses", item)
     is_message = kind in ("", "message") and "role" in item
@@ -99,6 +99,8 @@ def _read_item(item: Json) -> Message | Block:
 
 
 def _read_content(content: Any) -> tuple[Block, ...]:
+    if type(content) is str:
+        return (Text(content),)
     if is_parts(content):
         return tuple(map(_read_part, content))
     return () if content is None else (Text(as_json_text(content)),)

@@ -91,13 +91,24 @@ def _is_the_models(item: Item) -> bool:
 
 
 def _respell(messages: Messages, turn: Turn) -> Messages:
-    return _edited(messages, lambda item: [_respelled(item, turn) if item.wire else item])
+    respelled = list(messages)
+    for position, message in enumerate(messages):
+        if message.role not in ("assistant", "tool"):
+            if message.wire is not None:
+                respelled[position] = with_proper_role(message, message.role, turn)
+            continue
+        edits: dict[int, Block] = {}
+        for place, block in enumerate(message.blocks):
+            if block.wire is not None and (new := _respelled(block, turn)) is not block:
+                edits[place] = new
+        if edits:
+            blocks = tuple(edits.get(place, block) for place, block in enumerate(message.blocks))
+            respelled[position] = replace(message, blocks=blocks)
+    return respelled
 
 
-def _respelled(item: Item, turn: Turn) -> Item:
+def _respelled(item: Block, turn: Turn) -> Block:
     own = own_fields(item, turn)
-    if type(item) is Message:
-        return with_proper_role(item, item.role, turn)
     if type(item) is ToolCall:
         if own.get("type") == "function_call" and type(own.get("arguments")) is not str:
             if turn.repair("stored_call_mended", "wrote a call's arguments as JSON text"):
