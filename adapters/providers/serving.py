@@ -31,10 +31,8 @@ class Serving(NamedTuple):
     model: Callable[[str], Json]
     models: Callable[[list[Json]], Json]
     counting: Counting | None = None
-    #: The dotted paths of the fields in which agents name their device or session.
+    #: The dotted paths of the fields that name a client's device, session or user.
     id_fields: tuple[str, ...] = ()
-    #: Those in which an application names its user.
-    user_fields: tuple[str, ...] = ()
     #: Whether every client takes an error event for a failure. If not, the connection is cut too.
     reads_error_events: bool = True
 
@@ -61,18 +59,16 @@ def _gemini_model(name: str) -> Json:
     return {"name": f"models/{name}", "displayName": name, "supportedGenerationMethods": methods}
 
 
-_OPENAI_IDS = ("client_metadata", "prompt_cache_key"), ("safety_identifier", "user")
+_OPENAI_IDS = ("client_metadata", "prompt_cache_key", "safety_identifier", "user")
 SERVING = {
-    "chat": Serving(
-        ("openai", "azure"), COMMENT, _openai_model, _openai_models, None, *_OPENAI_IDS
-    ),
+    "chat": Serving(("openai", "azure"), COMMENT, _openai_model, _openai_models, None, _OPENAI_IDS),
     "responses": Serving(
         ("openai", "azure"),
         b'event: keepalive\ndata: {"type":"keepalive"}\n\n',
         _openai_model,
         _openai_models,
         Counting("/input_tokens", "", "input_tokens", {"object": "response.input_tokens"}),
-        *_OPENAI_IDS,
+        _OPENAI_IDS,
     ),
     "anthropic": Serving(
         ("anthropic",),

@@ -52,9 +52,7 @@ async def test_the_upstream_gets_the_gateways_key_and_none_of_the_clients(gatewa
     assert "mine" not in headers and "upstream-key" in headers
 
 
-@pytest.mark.parametrize(
-    ("model", "is_own"), [("anthropic:claude-x", True), ("zai:glm-5", False), ("claude-x", False)]
-)
+@pytest.mark.parametrize(("model", "is_own"), [("anthropic:claude-x", True), ("zai:glm-5", False)])
 async def test_a_clients_ids_go_only_to_its_own_vendor(gateway, serve, model, is_own):
     upstream = serve("Hi")
     client = await gateway(upstream, "anthropic", model=model)
@@ -67,12 +65,13 @@ async def test_a_clients_ids_go_only_to_its_own_vendor(gateway, serve, model, is
 
 
 @pytest.mark.parametrize(("model", "is_local"), [("local", True), ("groq:remote", False)])
-async def test_only_a_local_server_learns_the_user(gateway, serve, model, is_local):
+async def test_a_local_server_is_no_vendor(gateway, serve, model, is_local):
     upstream = serve("Hi")
     ids = {"client_metadata": {"installation": "mine"}, "prompt_cache_key": "mine", "user": "u1"}
     await ask(await gateway(upstream, "responses", model=model), "responses", **ids)
     (sent,) = upstream.requests
-    assert b"mine" not in sent.content and (sent.json["user"] == "u1") == is_local
+    assert [sent.json.get(key) == value for key, value in ids.items()] == [is_local] * len(ids)
+    assert (b"mine" in sent.content) == is_local
 
 
 async def test_a_redirect_is_reported(gateway, serve):

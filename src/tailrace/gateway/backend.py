@@ -35,12 +35,10 @@ class Backend(BaseModel):
         serving = SERVING.get(endpoint.protocol.name)
         #: Whether it is the vendor for whom its protocol's clients mean their ids.
         self.is_own_vendor = serving is not None and provider in serving.vendors
-        #: The fields of a body that it may not see. Even a server on this machine may be a proxy
-        #: to another vendor, though it is the operator's own, and may count use by `user`.
-        self.hidden_fields: tuple[str, ...] = ()
-        if serving is not None and not self.is_own_vendor:
-            is_local = not provider and is_loopback(endpoint.host)
-            self.hidden_fields = serving.id_fields + (() if is_local else serving.user_fields)
+        # The operator's own server on this machine is no vendor, so its bodies go as they came.
+        may_see_ids = self.is_own_vendor or (not provider and is_loopback(endpoint.host))
+        #: The fields of a body that it may not see.
+        self.hidden_fields = serving.id_fields if serving and not may_see_ids else ()
 
     def new_turn(self, request: Request) -> Turn:
         turn = self._assembly.turn(request, self.target, self._host)
