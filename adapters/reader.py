@@ -230,7 +230,7 @@ class Reader:
 
     def _push(self, events: list[Event], error: Error | None = None) -> list[Event]:
         decoder, watch, chain = self.decoder, self.watch, self.chain
-        if not watch.answering and has_content(events):
+        if not watch.answering and (has_content(events) or decoder.speaks):
             watch.answering = True
             decoder.turn.first_token_at = watch.bytes_at
         if events or decoder.working:

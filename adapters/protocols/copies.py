@@ -4,7 +4,6 @@ Any field may hold one, whole or in tokens, so text stays only under a name that
 """
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from tailrace.adapters.protocols.fields import lookup
@@ -93,35 +92,23 @@ def without_words(fields: Json, words: set[str]) -> Json:
     The block keeps its shape, its ids and what is encrypted, so that it can still be sent back.
     """
 
-    def is_copy(holder: Json, key: str, text: str) -> bool:
+    def blanked(key: str, value: Any) -> Any:
+        if type(value) is list:
+            return [blanked(key, item) for item in value]
+        if type(value) is dict:
+            return without_words(value, words)
+        if type(value) is not str:
+            return value
         is_sealed = key in _HARMLESS or key.endswith(("_id", "Signature")) or "encrypted" in key
-        is_media = key in ("data", "result") and len(text) > 256 and " " not in text
-        return not (is_sealed or is_media or words.isdisjoint(words_of(text)))
+        is_media = key in ("data", "result") and len(value) > 256 and " " not in value
+        return value if is_sealed or is_media or words.isdisjoint(words_of(value)) else ""
 
-    return _blanked(fields, is_copy)
-
-
-def without_transcripts(fields: Json) -> Json:
-    def is_copy(holder: Json, key: str, text: str) -> bool:
-        return key == "transcript" or (key == "delta" and "transcript" in str(holder.get("type")))
-
-    return _blanked(fields, is_copy)
+    return {key: blanked(key, value) for key, value in fields.items()}
 
 
 def differences(old: Json | None, new: Json | None) -> set[str]:
     """Name the fields that both have, with different values."""
     return {key for key, value in (new or {}).items() if (old or {}).get(key, value) != value}
-
-
-def _blanked(holder: Json, is_copy: Callable[[Json, str, str], bool]) -> Json:
-    def blanked(key: str, value: Any) -> Any:
-        if type(value) is list:
-            return [blanked(key, item) for item in value]
-        if type(value) is dict:
-            return _blanked(value, is_copy)
-        return "" if type(value) is str and is_copy(holder, key, value) else value
-
-    return {key: blanked(key, value) for key, value in holder.items()}
 
 
 def _is_encrypted(detail: Any) -> bool:

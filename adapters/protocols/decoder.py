@@ -71,6 +71,8 @@ class Decoder(ABC):
         self.failed_as: str | None = None
         #: A frame showed the provider at work, though it held no event.
         self.working = False
+        #: A frame held audio, which is output, though no event carries it.
+        self.speaks = False
         self._unfinished_choices: set[int] = set()
 
     @abstractmethod

@@ -40,21 +40,24 @@ def is_vetted(turn: Turn) -> bool:
 
 def is_changed(turn: Turn) -> bool:
     """Say whether a reply that is over must not be passed on as it came."""
-    return any(given.changed or given.hides_transcript for given in _inputs(turn))
+    return any(given.changed for given in _inputs(turn))
 
 
 def vetted_fields(turn: Turn, fields: Json) -> Json:
     """Return what may be kept of a provider's fields, now that the reply is over."""
     if changed := {kind for given in _inputs(turn) for kind in given.changed}:
         return without_copies(fields, Thinking not in changed)
-    is_hidden = any(given.hides_transcript for given in _inputs(turn))
-    return copies.without_transcripts(fields) if is_hidden else fields
+    return fields
 
 
 def clearance(turn: Turn, fields: Json) -> bool | None:
     """Say whether all of a user's stages clear these fields. None if one of them cannot tell."""
-    stages = (stage for before in turn.state.get(_Input, ()) for stage in before.stages)
-    return _clearance(stages, fields)
+    return _clearance(_stages(turn), fields)
+
+
+def checks_fields(turn: Turn) -> bool:
+    """Say whether any of a user's stages can tell what it would change in a provider's fields."""
+    return any(_clearance([stage], {}) for stage in _stages(turn))
 
 
 def note_change(turn: Turn) -> None:
@@ -67,6 +70,10 @@ def note_change(turn: Turn) -> None:
 def _inputs(turn: Turn) -> "Iterable[_Input]":
     inputs: dict[_Before, _Input] = turn.state.get(_Input, {})
     return inputs.values()
+
+
+def _stages(turn: Turn) -> Iterator[AnyStage]:
+    return (stage for before in turn.state.get(_Input, ()) for stage in before.stages)
 
 
 def _clearance(stages: Iterable[AnyStage], fields: Json) -> bool | None:
@@ -120,7 +127,6 @@ class _Input(_Recorder):
         super().__init__(turn)
         #: The types of block that were changed or dropped, and `Metadata` if its fields were.
         self.changed: set[type] = set()
-        self.hides_transcript = False
         self.wires: dict[_Content, list[Json]] = {}
         #: The place of each block that has ended, and of those that have not come out yet.
         self.places: dict[_Content, int] = {}
@@ -148,21 +154,13 @@ class _Output(_Recorder):
         super().__init__(turn)
         self._before = before
         self._held: list[ev.Metadata] = []
-        #: The ends of blocks that may quote other blocks, and whatever must stay behind them.
+        #: The ends of blocks that may quote other blocks.
         self._waiting: list[ev.Event] = []
-        self._holds_all = False
 
     @property
     def _given(self) -> _Input:
         """An async stage starts before its input does, and may never read it."""
         return self.turn.state.get(_Input, {}).get(self._before) or _Input(self.turn)
-
-    def push_deltas(self, deltas: list[ev.BlockDelta]) -> list[ev.BlockDelta]:
-        self._events += deltas
-        if not self._holds_all:
-            return deltas
-        self._waiting += deltas
-        return []
 
     def push(self, event: ev.Event) -> ev.Event | None:
         if type(event) is ev.Metadata and (self._held or event.details or event.wire):
@@ -171,17 +169,29 @@ class _Output(_Recorder):
                 self._held.append(event)
                 return None
         self._events.append(event)
-        waits = self._holds_all
-        if isinstance(event, ev.BlockEnd):
-            block = self.reply().block(event.index)
-            event = self._ended(event, block)
-            waits |= isinstance(block, Text | Thinking) and _says_more(event, block)
-            if self._has_sources(block):
-                waits, self._holds_all = True, self.turn.keeps_order
+        if not isinstance(event, ev.BlockEnd):
+            return event
+        block = self.reply().block(event.index)
+        event = self._ended(event, block)
+        waits = isinstance(block, Text | Thinking) and _says_more(event, block)
+        if self._has_sources(block):
+            if not self.turn.keeps_order:
+                waits = True
+            elif words := self._lost_before(block):  # To wait would hold up all that follows.
+                event = _without_sources(event, words)
         if not waits:
             return event
         self._waiting.append(event)
         return None
+
+    def _lost_before(self, block: Block) -> set[str]:
+        """Return the words that the stages took out of the blocks which ended before this one."""
+        given = self._given
+        place = given.places.get(_content(block), 0)
+        was = given.reply().message
+        said = (b for b in was.blocks if not isinstance(b, Opaque))
+        earlier = tuple(b for b in said if given.places.get(_content(b), place) < place)
+        return _lost_words(replace(was, blocks=earlier), self.reply().message)
 
     def _has_sources(self, block: Block) -> bool:
         """Say whether a block may quote text that the stages have yet to change."""
@@ -209,7 +219,7 @@ class _Output(_Recorder):
         return end
 
     def finish(self) -> Iterator[ev.Event]:
-        given, self._holds_all = self._given, False
+        given = self._given
         was, now = given.reply().message, self.reply().message
         lost = set(map(_content, was.blocks)) - set(map(_content, now.blocks))
         changed = {content[0] for content in lost}
@@ -230,6 +240,9 @@ class _Output(_Recorder):
             edited |= copies.differences(_data(was.wire), _data(wire))
             if edited:
                 given.changed.add(Thinking if "reasoning_details" in edited else ev.Metadata)
+            said = lookup(lookup(_data(wire), "audio") or details, "transcript")
+            if said and _clearance(self._before.stages, {"transcript": said}) is False:
+                given.changed.add(ev.Metadata)
             if given.changed:
                 own = set() if is_text_changed else edited
                 added = {
@@ -237,20 +250,7 @@ class _Output(_Recorder):
                 }
                 wire = wire_without_copies(wire, Thinking not in given.changed)
                 event = replace(event, details=without_copies(details) | added or None, wire=wire)
-            elif self._is_unread(lookup(_data(wire), "audio") or details, was):
-                given.hides_transcript = True
-                self.turn.notify_once("not_translated", "left out a transcript that no stage read")
-                wire = wire and Wire(wire.protocol, copies.without_transcripts(wire.data))
-                event = replace(
-                    event, details=copies.without_transcripts(details) or None, wire=wire
-                )
             yield event
-
-    def _is_unread(self, holder: Json, was: Message) -> bool:
-        """Say whether a transcript is all that a reply says, and no stage has cleared it."""
-        if was.text or not (transcript := lookup(holder, "transcript")):
-            return False
-        return not _clearance(self._before.stages, {"transcript": transcript})
 
 
 def _data(wire: Wire | None) -> Json:
@@ -267,7 +267,8 @@ def _lost_words(was: Message, now: Message) -> set[str]:
     lost: set[str] = set()
     for kind in kinds:
         old, new = ("".join(_said(b) for b in m.blocks if type(b) is kind) for m in (was, now))
-        lost |= copies.words_of(old) - copies.words_of(new)
+        if not new.startswith(old):
+            lost |= copies.words_of(old) - copies.words_of(new)
     return lost
 
 

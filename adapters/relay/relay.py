@@ -116,9 +116,9 @@ class Relay:
     def _hold(
         self, frames: list[bytes], decoded: list[Event], emitted: list[Event], kind: str
     ) -> None:
-        if (ahead := self._lookahead) and kind != "delta":
-            ahead.read(frames, decoded)
-            kind = "faulty" if ahead.is_refused else kind
+        if (ahead := self._lookahead) and (kind != "delta" or (ahead.waits and self._pending)):
+            ahead.read([] if kind == "delta" else frames, decoded)
+            kind = "faulty" if ahead.needs_encoder else kind
         if (pending := self._pending) is None:
             self._unencoded_frames += frames
         else:

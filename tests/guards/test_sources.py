@@ -23,11 +23,6 @@ class Observer(tailrace.Stage):
         return tailrace.Processor(turn)
 
 
-class Harmless(Observer):
-    def clears(self, fields):
-        return True
-
-
 def events(*payloads):
     return [b"event: %b\n%b" % (p["type"].encode(), sse(p)) for p in payloads]
 
@@ -90,7 +85,21 @@ each_search = pytest.mark.parametrize("protocol", SEARCHES)
 def test_a_source_that_comes_before_the_change_does_not_get_out(protocol, stage):
     frames = SEARCHES[protocol](SAID, SAID)
     for reads in (frames, [b"".join(frames)]):
-        assert_masked(reads, protocol, stage)
+        if protocol == "chat" or stage is REDACT:
+            assert_masked(reads, protocol, stage)
+        else:  # In a stream, a server's block has gone before the stage sees the text.
+            assert not leaks(repr(decoded(reads, protocol, stages=[stage]).message))
+            assert not leaks(through_transport(reads, protocol, False, [stage]).decode())
+
+
+@each_mask
+def test_a_servers_block_that_comes_after_the_change_does_not_get_out(stage):
+    item = {"type": "server_tool_use", "id": "s1", "name": "search", "input": {"q": SAID}}
+    frames = Answer(SAID, Opaque(item["type"], Wire("anthropic", item)), "Done.").frames(
+        "anthropic"
+    )
+    for reads in (frames, [b"".join(frames)]):
+        assert_masked(reads, "anthropic", stage)
 
 
 @each_search
@@ -118,19 +127,32 @@ def test_a_servers_block_can_still_be_sent_back(stage):
 @pytest.mark.parametrize("stage", [Observer(), REDACT])
 def test_sources_pass_as_they_came_if_nothing_changes(protocol, stage):
     frames = SEARCHES[protocol]("Done.", "plain")
-    assert through_transport(frames, protocol, True, [stage]) == b"".join(frames)
-    assert decoded(frames, protocol, stages=[stage]).message == decoded(frames, protocol).message
+    message, relayed = (
+        decoded(frames, protocol).message,
+        through_transport(frames, protocol, True, [stage]),
+    )
+    if stage is REDACT or protocol in ("anthropic", "responses"):
+        assert relayed == b"".join(frames)
+    assert (decoded(relayed, protocol).message.blocks, relayed.count(b"plain")) == (
+        message.blocks,
+        b"".join(frames).count(b"plain"),
+    )
+    assert decoded(frames, protocol, stages=[stage]).message == message
 
 
 @each_search
-@pytest.mark.parametrize("stage", [Harmless(), REDACT])
-def test_sources_that_are_cleared_hold_nothing_up(protocol, stage):
-    frames = iter(SEARCHES[protocol]("Found it. ", "plain"))
+@pytest.mark.parametrize("stage", [Observer(), MASKS[0], MASKS[2], REDACT, tailrace.LoopGuard()])
+def test_text_streams_after_sources(protocol, stage):
+    assert_streams(SEARCHES[protocol]("Found it. ", "plain"), protocol, stage, b"Foun")
+
+
+def assert_streams(frames, protocol, stage, first, **fields):
+    frames = iter(frames)
     inner = httpx2.MockTransport(lambda _: httpx2.Response(200, content=frames))
     with httpx2.Client(transport=tailrace.Transport(inner, stages=[stage])) as http:
         url = "http://127.0.0.1:9" + path_of(protocol)
-        with http.stream("POST", url, json=request_body(protocol)) as response:
-            next(piece for piece in response.iter_bytes() if b"Foun" in piece)
+        with http.stream("POST", url, json=request_body(protocol) | fields) as response:
+            next(piece for piece in response.iter_bytes() if first in piece)
             assert list(frames)
 
 
@@ -143,7 +165,12 @@ def spoken(protocol, text):
     return [first, *events(*deltas), *rest]
 
 
-@each_mask
+class Objector(Observer):
+    def clears(self, fields):
+        return SECRET not in str(fields)
+
+
+@pytest.mark.parametrize("stage", [Objector(), REDACT])
 @pytest.mark.parametrize("protocol", ["chat", "responses"])
 def test_a_transcript_with_no_text_beside_it_does_not_get_past_a_stage(protocol, stage):
     frames = spoken(protocol, SAID)
@@ -154,11 +181,17 @@ def test_a_transcript_with_no_text_beside_it_does_not_get_past_a_stage(protocol,
             assert not leaks(through_transport(reads, protocol, stream, [stage]).decode())
 
 
-@pytest.mark.parametrize("stage", [Harmless(), REDACT])
+@pytest.mark.parametrize("stage", [Observer(), REDACT])
 @pytest.mark.parametrize("protocol", ["chat", "responses"])
-def test_a_transcript_that_is_cleared_passes(protocol, stage):
+def test_a_transcript_that_no_stage_objects_to_passes(protocol, stage):
     frames = spoken(protocol, "Hello.")
+    assert decoded(frames, protocol, stages=[stage]).message == decoded(frames, protocol).message
     assert through_transport(frames, protocol, True, [stage]) == b"".join(frames)
+
+
+@pytest.mark.parametrize("stage", [tailrace.DEFAULTS, Observer()])
+def test_speech_that_was_asked_for_streams(stage):
+    assert_streams(spoken("chat", "Hello."), "chat", stage, b"QUJD", audio={"voice": "ash"})
 
 
 def test_audio_stays_unless_it_is_known_to_say_the_secret():

@@ -209,6 +209,7 @@ class ChatDecoder(ChunkDecoder[ChunkEnvelope]):
         elif function:  # A blank one would pass for a sign that calls have the legacy form.
             del delta["function_call"]
         if extras := self._fields.extras_in(delta):
+            self.speaks |= bool(extras.get("audio"))
             self._fields.add(keep(extras))
             self.working = True
 

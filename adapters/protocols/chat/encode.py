@@ -1,6 +1,5 @@
 """Encodes events as chat completion chunks."""
 
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -34,7 +33,6 @@ class ChatEncoder(ChunkEncoder):
     decoder = ChatDecoder
     landmarks = (b'"function_call"', b'"refusal"')
     edit_mark = b'"assistant"'
-    early_copy = re.compile(rb'"transcript":\s*"[^"]|"annotations":\s*\[\s*\{')
     choices_key = "choices"
     finish_key = "finish_reason"
     finish_words: ClassVar[dict[Finish, str]] = {

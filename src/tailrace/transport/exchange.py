@@ -58,7 +58,7 @@ class Exchange(ABC):
         self.habits = habits_of(user_agent)
         self._send_failure: Exception | None = None
         turn.streams_arguments = streams and settings.stream_calls
-        turn.takes_invalid_calls = turn.keeps_order = True
+        turn.takes_invalid_calls, turn.keeps_order = True, streams
 
     @abstractmethod
     def address(self, turn: Turn) -> Address:

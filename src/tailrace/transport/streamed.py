@@ -56,7 +56,7 @@ async def _relayed(exchange: Exchange, engine: Engine) -> AsyncGenerator[bytes]:
                         relay = relay or _relay_for(exchange, engine)
                         unfolded += batch
                         early.append(relay.write(batch))
-                        if has_content(batch):
+                        if has_content(batch) or _speaks(exchange, engine):
                             break
                 except Error as error:  # It may have come inside a call that was being held.
                     if not await engine.start_over(error):
@@ -100,6 +100,11 @@ async def _open(engine: Engine) -> None:
     except Error as error:
         if not _came_under_200(error, engine):
             raise
+
+
+def _speaks(exchange: Exchange, engine: Engine) -> bool:
+    reply = exchange.relayed(engine)
+    return reply is not None and reply.reader.decoder.speaks
 
 
 def _came_under_200(error: Error, engine: Engine) -> bool:
