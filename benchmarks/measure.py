@@ -80,7 +80,7 @@ async def cpu_seconds(jobs: dict, rounds: int) -> dict[str, float]:
             samples[name].append(time.process_time() - start)
             if check is not None:
                 check()
-            gc.unfreeze()
+    gc.unfreeze()  # Not before, or each job would wait for a collection of every library.
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 
-from benchmarks.clients import TAILRACE
+from benchmarks.clients import FLOOR, TAILRACE
 from benchmarks.measure import Run
 from benchmarks.workloads import TOOL, workload
 
@@ -19,6 +19,10 @@ import asyncio, json, sys, time
 url, tool, gaps = sys.argv[1], json.loads(sys.argv[2]), []
 messages = [dict(role="user", content="Hello")]
 body = dict(model="m", messages=messages, tools=[dict(type="function", function=tool)])
+
+def text_in(stream):
+    chunks = [json.loads(frame[6:]) for frame in stream.split("\\n\\n") if "{{" in frame]
+    return "".join(c["delta"].get("content", "") for chunk in chunks for c in chunk["choices"])
 
 async def ask():
 {ask}
@@ -34,6 +38,12 @@ async def main():
 print(json.dumps([asyncio.run(main()), max(gaps), time.process_time()]))
 """
 _CLIENTS = {
+    FLOOR: (
+        "import aiohttp",
+        """
+    async with aiohttp.ClientSession(trust_env=True) as session:
+        return text_in(await (await session.post(url, json=body)).text())""",
+    ),
     TAILRACE: (
         "import tailrace",
         """
@@ -45,8 +55,7 @@ _CLIENTS = {
         """
     async with httpx.AsyncClient(transport=AsyncTransport()) as client:
         reply = await client.post(url + "/chat/completions", json=dict(body, stream=True))
-    chunks = [json.loads(frame[6:]) for frame in reply.text.split("\\n\\n") if "{" in frame]
-    return "".join(c["delta"].get("content", "") for chunk in chunks for c in chunk["choices"])""",
+    return text_in(reply.text)""",
     ),
     _SDK: (
         "import openai",
