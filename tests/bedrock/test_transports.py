@@ -42,8 +42,11 @@ def sdk(provider, **options):
     )
 
 
-async def streamed(provider, model=CLAUDE):
-    async with sdk(provider) as client, client.messages.stream(model=model, **QUESTION) as stream:
+async def streamed(provider, model=CLAUDE, **options):
+    async with (
+        sdk(provider, **options) as client,
+        client.messages.stream(model=model, **QUESTION) as stream,
+    ):
         return await stream.get_final_message()
 
 
@@ -148,3 +151,24 @@ def test_the_compatible_paths_are_read(path, protocol):
     reply = json.dumps(Answer("<think>Hm.</think>Hi.").body(protocol)).encode()
     content = through([reply], path, request_body(protocol, stream=False))
     assert decoded(content, protocol, defaults=False).message.thinking == "Hm."
+
+
+@pytest.mark.parametrize("place", [0, 2, 3, -2, -1])
+def test_a_guardrail_on_invoke_finishes_as_a_filter(place):
+    frames = read_by_botocore(b"".join(Answer("One two three.").frames("bedrock-invoke")))
+    events = [json.loads(base64.b64decode(payload["bytes"])) for _, payload in frames]
+    events = [event | {"amazon-bedrock-guardrailAction": "NONE"} for event in events]
+    assert decoded(b"".join(map(chunk, events)), "bedrock-invoke").message.finish == "stop"
+    added = {"amazon-bedrock-guardrailAction": "INTERVENED", "amazon-bedrock-trace": {"a": 1}}
+    events[place] |= added
+    message = decoded(b"".join(map(chunk, events)), "bedrock-invoke").message
+    assert (message.finish, message.raw_finish) == ("content_filter", "end_turn")
+    assert added.items() <= message.details.items()
+
+
+async def test_a_rewritten_stream_keeps_claudes_stop_reason_under_a_guardrail(serve):
+    frames = Answer("<think>Hm.</think>Blocked.").frames("bedrock-invoke")[:-1]
+    last = chunk({"type": "message_stop", "amazon-bedrock-guardrailAction": "INTERVENED"})
+    provider = serve(served([*frames, last]))
+    message = await streamed(provider, ARN, profile={"think_tags": [["<think>", "</think>"]]})
+    assert (message.content[-1].text, message.stop_reason) == ("Blocked.", "end_turn")

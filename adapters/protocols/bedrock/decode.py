@@ -143,19 +143,26 @@ class ConverseDecoder(Decoder):
         self.finish()
 
     def flush(self) -> None:
-        block, self._stopped_call = self._stopped_call, None
-        if block is not None:
-            self.close(block)
-
-    def _read_reason(self, event: Json) -> None:
-        if (reason := get_text(event, "stopReason")) in _MALFORMED:
-            self.failed_as, self._stopped_call = reason, None
+        stopped, self._stopped_call = self._stopped_call, None
+        if self.failed_as:
             for block in list(self.blocks.open.values()):
                 if block.delta is ev.ToolCallDelta:
                     self.blocks.end_call_with(block, None)
-            raise MalformedStream(f"the model's output could not be used ({reason})")
-        self.info.raw_finish, self.complete = reason or None, True
-        self.flush()
+        elif stopped is not None:
+            self.close(stopped)
+
+    def finish(self) -> None:
+        if self.failed_as:
+            raise MalformedStream(f"the model's output could not be used ({self.failed_as})")
+        super().finish()
+
+    def _read_reason(self, event: Json) -> None:
+        self.complete = True
+        if (reason := get_text(event, "stopReason")) in _MALFORMED:
+            self.failed_as = reason  # It is raised after the usage, which is still billed.
+        else:
+            self.info.raw_finish = reason or None
+            self.flush()
 
     def _read_metadata(self, event: Json) -> None:
         self._has_metadata = True
