@@ -51,7 +51,9 @@ _BAD_KEY = (
 _EXPIRED = (
     r"expiredtoken|security token included in the request is expired|bearer token has expired"
 )
-_WRONG_KEYS = r"unrecognizedclientexception|invalidsignatureexception"
+_WRONG_KEYS = (
+    r"unrecognizedclientexception|invalidsignatureexception|make sure your api key is valid"
+)
 #: A 401 for someone who is known, but lacks a role. No new login cures it.
 _DENIED = r'"code":"permissiondenied"|lacks the required data action|principal does not have access'
 _TRANSIENT_CODE = r'overloaded|api_error|server_error|unavailable|network_error|"internal"|timeout'
@@ -100,10 +102,12 @@ def provider_error(
         )
     else:
         transient = said in (402, 408, 409, 429) or said >= 500  # A 402 with no delay is a quota.
+        # AWS throttles with a 400 too, and a 424 may only say in words that the fault will pass.
+        transient |= "throttlingexception" in named or (said == 424 and "request again" in text)
     transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), transient)
     rejected = said == 401 or (said in (None, 400) and re.search(_BAD_KEY, text))
     rejected = rejected or fault == "credential_expired"
-    rejected = rejected or (said == 403 and re.search(_WRONG_KEYS, named))
+    rejected = rejected or (said == 403 and re.search(_WRONG_KEYS, named + text))
     return (AuthError if rejected else ProviderError)(
         _message(detail),
         status=status,

@@ -8,6 +8,7 @@ from tailrace.pipeline.lessons import Lesson, Wordings
 from tailrace.pipeline.turn import Turn
 
 _BOTCHED_CODES = ("tool_use_failed", "output_parse_failed")
+_BOTCHED_TEXT = "invalid sequence as part of ToolUse"
 _BOTCHED_FINISH = r"(?i)\(malformed_(function_call|response|tool_use|model_output)\)"
 
 
@@ -22,7 +23,7 @@ def _lessons(error: Error, turn: Turn) -> Iterable[Lesson]:
 
 def _is_bad_generation(error: Error) -> bool:
     if isinstance(error, ProviderError):
-        return error.code in _BOTCHED_CODES
+        return error.code in _BOTCHED_CODES or _BOTCHED_TEXT in error.message
     return isinstance(error, MalformedStream) and bool(re.search(_BOTCHED_FINISH, str(error)))
 
 
