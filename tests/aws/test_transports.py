@@ -16,7 +16,7 @@ from tailrace.adapters.providers.aws.same_keys import SameKeys
 from tailrace.testing import Answer, Raw
 from tailrace.transport import sigv4
 
-from .logins import MODEL, Notices, checking, refusal, role_keys, secret_of, signer_of
+from .logins import MODEL, SSO, Notices, checking, portal, refusal, role_keys, secret_of, signer_of
 
 ASK = {"role": "user", "content": "Hi?"}
 USE = {"type": "tool_use", "id": "a", "name": "f", "input": {}}
@@ -113,6 +113,29 @@ def test_keys_from_a_program_are_found(serve, home):
     with claude(provider) as client:
         ask(client, BROKEN)
     assert b"tool_result" in provider.requests[0].content
+
+
+@pytest.mark.parametrize(("later", "is_mended"), [("KEY", True), ("OTHER", False)])
+def test_an_sso_login_serves_if_it_gives_the_same_keys(serve, home, monkeypatch, later, is_mended):
+    def portal_once(request):
+        home.sso_login(later)
+        return portal(request)
+
+    home.write("config", SSO), home.sso_login("KEY")
+    monkeypatch.setenv("AWS_PROFILE", "dev")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_SSO", serve(portal_once).url)
+    provider = serve(checking("Hi."))
+    with claude(provider) as client:
+        ask(client, BROKEN)
+    (sent,) = provider.requests
+    assert (signer_of(sent), b"tool_result" in sent.content) == ("KEY", is_mended)
+
+
+def test_the_search_never_prompts_for_a_code(home, monkeypatch):
+    prompts = []
+    monkeypatch.setattr("botocore.session.Session", lambda: prompts.append("session"))
+    home.write("config", "[default]\nsource_profile=a\n[profile a]\nmfa_serial=1\nsource_profile=a")
+    assert (SameKeys("KEY", "token").mint().value, prompts) == ("none", [])
 
 
 def test_given_credentials_sign_every_request_to_bedrock_and_no_other(serve):

@@ -8,6 +8,7 @@ import os
 import re
 from contextlib import suppress
 
+from tailrace.adapters.providers.login_files import FileState, file_state
 from tailrace.pipeline.errors import InvalidRequest
 
 Section = dict[str, str]
@@ -89,12 +90,18 @@ class Config:
         fips = "-fips" * self._is_on("use_fips_endpoint")
         return f"bedrock-runtime{fips}.{region}.{domains[self._is_on('use_dualstack_endpoint')]}"
 
-    def source_profile(self) -> str:
-        """Name the profile whose login is behind this one, through any roles that it assumes."""
-        name = self.name
-        for _ in self.profiles:  # Bounded, since profiles can name each other.
-            name = self.profiles.get(name, {}).get("source_profile", name)
-        return name
+    def ca_bundle(self) -> str:
+        """Return the file of certificates that the settings put in place of the usual ones."""
+        return os.path.expanduser(variable("AWS_CA_BUNDLE") or self.profile.get("ca_bundle", ""))
+
+    def lineage(self) -> list[str]:
+        """Name this profile, and those from which it assumes a role. The last has the login."""
+        names = [self.name]
+        while True:
+            source = self.profiles.get(names[-1], {}).get("source_profile", self.name)
+            if source in names:
+                return names
+            names.append(source)
 
     def profile_with_key(self, key_id: str) -> str | None:
         """Name the profile that holds an access key. The one in use comes first."""
@@ -107,16 +114,11 @@ class Config:
         ).lower() == "true"
 
 
-def file_states() -> frozenset[tuple[str, int, int, int]]:
-    """Return the path, inode, size and time of change of each file that a login may rewrite."""
+def file_states() -> frozenset[tuple[str, FileState]]:
+    """Return the path and the state of each file that a login may rewrite."""
     paths = list(_shared_files())
     logins = _path("AWS_LOGIN_CACHE_DIRECTORY", "~/.aws/login/cache")
     for folder in (os.path.expanduser("~/.aws/sso/cache"), logins):
         with suppress(OSError):
             paths += [os.path.join(folder, name) for name in os.listdir(folder)]
-    states = set()
-    for path in paths:
-        with suppress(OSError):
-            status = os.stat(path)
-            states.add((path, status.st_ino, status.st_size, status.st_ctime_ns))
-    return frozenset(states)
+    return frozenset((path, state) for path in paths if (state := file_state(path)))

@@ -75,7 +75,7 @@ class AwsCredentials(CredentialSource):
         if self._session is None and self.profile is None and variable(_KEY_VARIABLES[0]):
             return "env", ""
         config = Config(self.profile_name)
-        name = config.source_profile()
+        name = config.lineage()[-1]
         settings = config.profiles.get(name, {})
         method = next((method for key, method in _METHODS.items() if key in settings), "")
         known = self._session_method
@@ -90,7 +90,7 @@ class AwsCredentials(CredentialSource):
         files = file_states()
         if self._session is None:
             return files, hash(tuple(map(variable, _CHAIN_VARIABLES)))
-        age = time.time() - max((state[-1] for state in files), default=0) / 1e9
+        age = time.time() - max((state.changed_ns for _, state in files), default=0) / 1e9
         return files, min(max(int(age), 0), _REPEATS_ERRORS_FOR)
 
     def account(self) -> object:
