@@ -18,6 +18,8 @@ from botocore.stub import Stubber
 
 import tailrace
 from tailrace.testing import Answer, Raw
+from tests.bedrock import wire
+from tests.helpers import SHARED
 
 from .logins import ARN, DENIED, MODEL, Notices, checking, refusal, secret_of, signer_of
 
@@ -265,3 +267,41 @@ def test_another_makers_body_goes_as_it_came_with_a_notice(serve):
 def test_only_a_bedrock_client_is_taken():
     with pytest.raises(tailrace.InvalidRequest, match="bedrock-runtime"):
         tailrace.wrap_boto3(boto3.Session())
+
+
+def test_the_quick_reader_gives_botocores_own_events(serve):
+    odd = wire.converse(
+        wire.delta(text='"\ud83d\ude00\n'),
+        wire.delta(text=""),
+        wire.event("contentBlockDelta", delta={"text": "no index"}),
+        wire.event("contentBlockDelta", delta={"text": "a"}, contentBlockIndex=0, later=1),
+        wire.delta(1, later={"text": "a"}),
+        wire.delta(2, reasoningContent={"redactedContent": "YQ=="}),
+        wire.event("later"),
+    )
+    recorded = [path.read_bytes() for path in SHARED.glob("recordings/bedrock/*.eventstream")]
+    bodies = [wire.RICH, wire.SERVER_TOOL, odd, *recorded]
+    provider = serve(*(wire.served(body) for body in bodies for _ in "ab"))
+    theirs, ours = plain(provider.url), wrapped(provider, defaults=False)
+    for _ in bodies:
+        stream = ours.converse_stream(modelId=MODEL, messages=[ASK])["stream"]
+        assert [next(iter(stream)), *stream] == converse_stream(theirs)
+
+
+def test_a_malformed_reply_keeps_its_usage(serve):
+    provider = serve(wire.served(wire.converse(wire.delta(text="a"), reason="malformed_tool_use")))
+    *_, stop, metadata = converse_stream(wrapped(provider))
+    assert stop == {"messageStop": {"stopReason": "malformed_tool_use"}}
+    assert metadata["metadata"]["usage"]["totalTokens"] == 5
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        refusal(400, "ThrottlingException", "Rate exceeded"),
+        refusal(424, "ModelErrorException", "An unexpected error. Try your request again."),
+        refusal(424, "ModelErrorException", "Model produced invalid sequence as part of ToolUse."),
+    ],
+)
+def test_a_passing_failure_is_retried_whatever_its_status(serve, failure):
+    assert "Hi." in str(converse(wrapped(serve(failure, "Hi."), stages=FAST)))

@@ -1,7 +1,5 @@
 """Answers a boto3 client's model calls, in botocore's own terms."""
 
-from collections.abc import Iterator
-from io import BytesIO
 from secrets import token_hex
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,6 +12,7 @@ from tailrace.adapters.protocols.registry import find_route
 from tailrace.adapters.providers.aws.client_credentials import ClientCredentials
 from tailrace.adapters.providers.aws.sender import Call, Parsed
 from tailrace.adapters.providers.endpoints import host_of, secrets_in
+from tailrace.boto.events import QuickEventStream, Whole
 from tailrace.boto.exchange import ATTEMPT, RETRIES_OFF, SIGNER, BotoExchange
 from tailrace.pipeline.credentials import CredentialSource
 from tailrace.pipeline.errors import Error, InvalidRequest
@@ -105,17 +104,13 @@ def _parsed(answer: HttpAnswer, call: Call) -> Parsed:
     headers, body, operation = dict(answer.headers), answer.body, call.operation
     if isinstance(body, bytes):
         headers["content-length"] = str(len(body))
-    raw = _Whole(body) if isinstance(body, bytes) else _Streamed(body)
+    raw = Whole(body) if isinstance(body, bytes) else _Streamed(body)
     http = AWSResponse(call.request["url"], answer.status, headers, raw)
     parser = create_parser(operation.service_model.resolved_protocol)
-    return Parsed(
-        http, parser.parse(convert_to_response_dict(http, operation), operation.output_shape)
-    )
-
-
-class _Whole(BytesIO):
-    def stream(self) -> Iterator[bytes]:
-        yield self.read()
+    fields = parser.parse(convert_to_response_dict(http, operation), operation.output_shape)
+    if operation.has_event_stream_output:
+        fields[operation.output_shape.event_stream_name] = QuickEventStream(raw, operation)
+    return Parsed(http, fields)
 
 
 class _Streamed:
