@@ -167,6 +167,12 @@ def test_credentials_in_the_body_are_masked(serve, tmp_path):
     extra = {
         "mcp_servers": [{"url": "https://u:hunter2@h/mcp?api_key=hunter2&a=1"}],
         "servers": [{"authorization_token": token, "headers": {"X-Team": "hunter2"}}],
+        "hosted": {"server_url": "https://h/s/hunter2hunter2hunter2/mcp?c=hunter2-hunter2-hunter2"},
+        "proxy": {
+            "secret_key": "hunter2",
+            "vertex_credentials": "hunter2",
+            "env": {"A": "hunter2"},
+        },
     }
     echo = json.dumps({"error": {"message": f"bad {token} {KEY}"}}).replace("/", "\\/")
     provider = serve(Raw(echo.encode(), status=403, headers={"x-echo": KEY}))

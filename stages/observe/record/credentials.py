@@ -9,16 +9,19 @@ from tailrace.pipeline.jsontext import dumps, loads
 
 _MASK = "[key]"
 _SECRET = re.compile(
-    r"(authorization|token|(api|access|account)[-_]?key|secret|password"
-    r"|connection_?string)$",
+    r"(authorization|token|secret|password|credentials?|cookie|^auth|connection_?string"
+    r"|(api|access|account|secret|private|subscription|embedding)[-_]?key(_?string)?)$",
     re.IGNORECASE,
 )
 #: Every string right inside one of these counts.
-_HOLDERS = re.compile(r"(headers|authentication|credentials?)$", re.IGNORECASE)
+_HOLDERS = re.compile(r"(headers|auth(entication)?|credentials?|secrets|^env)$", re.IGNORECASE)
 _IN_URL = re.compile(
-    r"(?<=://)[^/@\s]+(?=@)|(?:(?<=key=)|(?<=token=)|(?<=sig=)|(?<=signature=)|(?<=secret=))[^&#]+",
+    r"(?<=://)[^/@\s]+(?=@)|(?:(?<=key=)|(?<=token=)|(?<=sig=)|(?<=signature=)|(?<=secret=))[^&#]+"
+    r"|(?<==)[^&#]{16,}",
     re.IGNORECASE,
 )
+#: A hosted tool server often has its key in its path.
+_IN_SERVERS_URL = re.compile(rf"{_IN_URL.pattern}|(?<=[^/]/)[^/?#]{{16,}}", re.IGNORECASE)
 #: A shorter value may be an ordinary word, which must not be masked in the reply too.
 _UNMISTAKABLE = 16
 
@@ -30,7 +33,8 @@ def without_credentials(content: bytes) -> tuple[bytes, list[str]]:
         body = _masked(loads(content.removeprefix(BOM_UTF8)), "", found)
     except (ValueError, LimitExceeded, RecursionError):
         return b"{}", []  # What cannot be searched is not kept.
-    secrets = [secret for value in found if len(secret := value.split(" ")[-1]) >= _UNMISTAKABLE]
+    bare = (re.split("[ :]", value)[-1] for value in found)  # Without a scheme or a user's name.
+    secrets = [secret for secret in (*found, *bare) if len(secret) >= _UNMISTAKABLE]
     return dumps(body) if found else content, secrets
 
 
@@ -43,10 +47,12 @@ def _masked(value: Any, name: str, found: list[str], holder: str = "") -> Any:
         return [_masked(inner, name, found, holder) for inner in value]
     if not (value and isinstance(value, str)):
         return value
-    if _SECRET.search(name) or (_HOLDERS.search(holder) and name != "type"):
+    is_held = _HOLDERS.search(holder) and name != "type"
+    if is_held or _SECRET.search(name) or (holder, name) == ("parameters", "key"):
         found.append(value)
         return _MASK
-    if name.lower().endswith(("url", "uri")) and value.startswith("http"):
-        found += _IN_URL.findall(value)
-        return _IN_URL.sub(_MASK, value)
+    if name.lower().endswith(("url", "uri", "base", "endpoint")) and value.startswith("http"):
+        pattern = _IN_SERVERS_URL if re.search("server|mcp", holder + name, re.I) else _IN_URL
+        found += pattern.findall(value)
+        return pattern.sub(_MASK, value)
     return value
