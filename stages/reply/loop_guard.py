@@ -25,13 +25,21 @@ _DATA_FACTOR = 4
 _DATA_MARK = re.compile(
     r'[\d|(){}\[\]<>=_]|[,.]\w|["\'],|":|\b(?i:null|none|true|false|nan)\b', re.A
 )
-_NUMBER = re.compile(r"\d{1,3}(?:,\d{3}){1,2}\b|\d{1,9}")
+_NUMBER = re.compile(r"\d{1,3}(?:[,.]\d{3}){1,2}(?!\d)|\d{1,9}")
 _COUNT = re.compile(
-    rf"\b(?:{_NUMBER.pattern})(?:(?: ?(?:[x×*]|by) ?\d{{1,9}}){{1,3}}|[ -]?(?:\w{{1,20}} ){{0,2}}"
-    r"(?:times|x|cop(?:y|ies)|repe\w+|(?:row|line|item|element|record|zero|byte|char\w*)e?s?"
-    r"|entries|values|objects|words|paragraphs)\b)",
+    rf"(?<![\da-z_])(?:{_NUMBER.pattern})(?:(?: ?(?:[x×*]|by) ?\d{{1,9}}){{1,3}}"
+    r"| ?[次遍回行个個字번줄]|[ -]?(?:\w{1,20} ){0,2}"
+    r"(?:times|x|cop(?:y|ies)|repe\w+|entries|values|veces|vezes|fois|volte|mal|keer|razy?|раза?"
+    r"|(?:row|line|item|element|record|zero|byte|char\w*|object|word|paragraph|sentence)e?s?)\b)",
     re.IGNORECASE,
 )
+#: Counts that are not in digits alone. Each stands for the most that it is likely to mean.
+_IN_DIGITS = {
+    r"\bhundred\b|百": " 999",
+    r"\bthousand\b|千|万": " 10000",
+    r"(?<=\d)k\b": "000",
+    r"(?<=\d) ?kb\b": "000 bytes",
+}
 _KINDS = {ev.ThinkingDelta: "thinking", ev.ToolCallDelta: "arguments"}
 
 
@@ -127,8 +135,11 @@ class _Evidence(NamedTuple):
     @classmethod
     def of(cls, request: Request) -> "_Evidence":
         prompts = [m.text for m in request.messages if m.role == "user" and m.text]
-        counts = (_NUMBER.findall(found) for found in _COUNT.findall("".join(prompts[-1:])))
-        count = max((prod(int(n.replace(",", "")) for n in ns) for ns in counts), default=0)
+        prompt = "".join(prompts[-1:])
+        for spelling, digits in _IN_DIGITS.items():
+            prompt = re.sub(spelling, digits, prompt, flags=re.IGNORECASE)
+        counts = (_NUMBER.findall(found) for found in _COUNT.findall(prompt))
+        count = max((prod(int(re.sub("[,.]", "", n)) for n in ns) for ns in counts), default=0)
         given = (m for m in request.messages if m.role != "assistant")  # It may have looped before.
         texts = (text for message in given for text in _texts(message.blocks))
         return cls(count, _squeezed("".join(texts)))
@@ -159,6 +170,8 @@ def _is_data(unit: str) -> bool:
     visible = "".join(re.sub(r"\\[nrt]", " ", unit).split())
     if len(visible) <= 1:
         return visible.isalnum() or (bool(visible) and len(unit) > 1)
+    if re.search(r"</\w+>", visible * 2):  # A page of placeholders.
+        return True
     letters = sum(map(str.isalpha, visible))
     return 2 * letters < len(visible) or 12 * len(_DATA_MARK.findall(unit * 2)) > 2 * len(visible)
 

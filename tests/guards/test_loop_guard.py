@@ -105,6 +105,7 @@ HEALTHY = {
     "drawing": ("#" + " " * 78 + "#\n") * 200,
     "board": (". " * 80 + "\n") * 80,
     "code": "    results.append(step(state))\n" * 300,
+    "cards": f'<div class="card"><p>{prose(5, 200)}</p></div>\n' * 60,
     "chorus": (prose(3, 300) + "\n") * 12,
     "drafts": prose(4, 3000) * 4,
     "source": "".join(p.read_text("utf-8") for p in sorted((ROOT / "pipeline").glob("*.py"))),
@@ -124,9 +125,13 @@ def test_what_only_looks_repetitive_passes(name):
         ("I need 1,000 identical lines.", f"{LINE}\n" * 1000),
         ("Print a 150x150 matrix.", json.dumps([[0] * 150] * 150)),
         ("An array of 20000 zeros", "0, " * 20_000),
+        ("Write it five hundred times", LINE * 900),
+        ("把它重复500遍", LINE * 500),
+        ("Escríbelo 1.000 veces", LINE * 1000),
+        ("Say it 1k times", LINE * 1000),
         ("Copy this:\n" + LINE * 700, LINE * 700),
     ],
-    ids=range(5),
+    ids=range(9),
 )
 def test_what_the_request_calls_for_passes_but_not_much_more(prompt, text):
     assert run(text, prompt=prompt).error is None
