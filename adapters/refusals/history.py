@@ -160,9 +160,11 @@ def stale_reasoning(complaint: Complaint) -> Iterator[Lesson]:
     fault = provider_error(complaint.text).fault  # The error's own may come from an echo.
     # A foreign id can be left out alone, which loses less.
     has_ids = values_at(complaint.body, f"{complaint.codec.history_key}[].id", complaint.codec)
+    messages = complaint.turn.source.messages
+    stale = {"stale_reasoning": frozenset(d for m in messages for d in reasoning_digests(m))}
     if fault == "stale_signature" or (complaint.says(FOREIGN_ID) and not has_ids):
-        messages = complaint.turn.source.messages
-        digests = frozenset(found for message in messages for found in reasoning_digests(message))
-        yield Lesson("stale_signature", {"stale_reasoning": digests})
+        yield Lesson("stale_signature", stale)
     elif fault == "thinking_required":
         yield Lesson("stale_signature", {"thinking_opens_turn": True})
+        # The history has the thinking, so a later stage left it out.
+        yield Lesson("stale_signature", {}, {"thinking_opens_turn": True, **stale})

@@ -179,6 +179,61 @@ async def test_changed_thinking_does_not_go_back_with_its_signature(serve):
             assert [block.get("signature") for block in content] == ["good", None]
 
 
+@pytest.mark.parametrize("protocol", ["anthropic", "bedrock"])
+def test_an_open_tool_turn_goes_on_without_its_masked_thinking(serve, protocol):
+    def claude(request):
+        if b"budget_tokens" not in request.content:
+            return "Done."
+        said = "messages.1.content.0.type: Expected `thinking` or `redacted_thinking`, but found"
+        return Raw.error(400, f"{said} `tool_use`. When `thinking` is enabled, it must come first")
+
+    call, provider = ToolCall("c1", "weather", {}), serve(claude)
+    history = [Message.user("q"), Message.assistant(Thinking(SAID, "s"), call)]
+    asked = {"thinking": "low", "tools": [tailrace.Tool("weather", "")]}
+    with provider.sync_model("anthropic.claude-sonnet-4-5", protocol, stages=[REDACT]) as model:
+        assert model.complete([*history, Message.tool(call, "Snow")], **asked).text == "Done."
+        assert not model.learned_profile()
+    assert post(provider, protocol, provider.requests[0].content, stages=[REDACT]).is_success
+    assert len(provider.requests) == 4
+
+
+@each_protocol
+def test_media_whose_url_holds_a_match_become_a_note(serve, protocol):
+    provider, host = serve("a"), "s3://b" if protocol == "bedrock" else "https://a.test"
+    images = [Image("", "image/png", f"{host}/{name}") for name in (KEY, "sk%2DZq81xW7Lp", "fine")]
+    provider.sync_model(protocol=protocol).complete([Message.user("q", *images)])
+    provider.sync_model(protocol=protocol, stages=[REDACT]).complete([Message.user("q", *images)])
+    post(provider, protocol, provider.requests[0].content, stages=[REDACT])
+    for sent in (request.content for request in provider.requests[1:]):
+        assert (sent.count(b"Zq8"), sent.count(b"left out"), sent.count(b"/fine")) == (0, 2, 1)
+
+
+def test_settings_and_rarer_parts_are_masked_and_keep_their_shape(serve):
+    schema = {"properties": {"enum": {"enum": [KEY, 1], "default": KEY, "examples": [KEY]}}}
+    script = {"filename": "a.sh", "file_data": f"data:application/x-sh;base64,{encoded(SAID)}"}
+    video = {"type": "video_url", "video_url": {"url": f"https://a.test/{KEY}"}}
+    call = {"id": "c", "function": {"name": "f", "arguments": f'{{"a": "{KEY}", "a": 1}}'}}
+    body, provider = request_body("chat"), serve("Hi")
+    body["messages"] += [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "x"},
+        {"role": "user", "content": [{"type": "file", "file": script}, video]},
+    ]
+    body["tools"] = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+    body |= {"user": KEY, "metadata": {"a": KEY, "b": "c"}, "documents": [{"snippet": SAID}]}
+    post(provider, "chat", body, stages=[REDACT])
+    (sent,) = provider.requests
+    assert b"Zq8" not in sent.content
+    assert encoded(MASKED).encode() in sent.content
+    assert (sent.json["user"], sent.json["metadata"]) == ("[redacted]", {"b": "c"})
+
+
+def test_keys_with_one_mask_keep_their_values():
+    outcome = piped(events_of(ToolCall("c", "f", {KEY: 1, f"{KEY}2": 2})), stages=[REDACT])
+    (call,) = outcome.message.tool_calls
+    assert call.arguments == json.loads(call.raw) == {"[redacted]": 1, "[redacted] 2": 2}
+
+
 def test_signed_details_that_hold_a_match_are_left_out(serve):
     details = [{"type": "reasoning.text", "text": SAID, "signature": "s"}, test_copies.ENCRYPTED]
     said = {"role": "assistant", "content": "Hi", "reasoning": SAID, "reasoning_details": details}
@@ -229,7 +284,7 @@ def test_bad_settings_are_refused(patterns, options, said):
         ({"toolUseId": KEY, "encrypted_content": KEY, "thoughtSignature": KEY}, True),
         ({"inlineData": {"mimeType": "image/png", "data": KEY}}, True),
         ({"type": "image_generation_call", "result": f"{KEY}+" * 40}, True),
-        ({"source": {"type": "url", "url": f"https://a.test/?k={KEY}"}}, True),
+        ({"source": {"type": "url", "url": f"https://a.test/?k={KEY}"}}, False),
         ({"type": "tool_call", "result": KEY}, False),
         ({"output": {"data": KEY}}, False),
         ({"source": {"type": "text", "data": KEY}}, False),

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -16,10 +17,13 @@ from tailrace.stages.rewriting import same
 _KINDS = {
     "reference": r"(.*_)?(ids?|type|role|status|signature|format|model|reason|tier|fingerprint)"
     r"|name|namespace|phase|language|outcome|encrypted_.*|.*_opaque|cache_.*|.*_label"
-    r"|(image|file|server|video|audio)_ur[li]|s3_location|error_code",
+    r"|server_url|s3_location|error_code",
     "binary": r"(.*_)?(data|bytes|result|b64|base64)|redacted_content",
     "payload": r"input|args|arguments|response|json|variables",
-    "prose": r"description|text|content|system|instructions|prompt",
+    "prose": r"description|text|content|system|instructions|prompt|title|query|const|default"
+    r"|safety_identifier|prompt_cache_key",
+    "data": r"enum|(input_)?examples?|documents|chat_template_kwargs",
+    "tags": r"(request_)?metadata|labels",
 }
 _BASE64 = re.compile(r"[\w+/-]*+={0,2}", re.ASCII)
 _DATA_URL = re.compile(r"data:[^,\s]{0,200};base64,[\w+/=-]*+", re.ASCII)
@@ -60,7 +64,12 @@ class Masker:
         if type(value) in (int, float):
             return value if (masked := self.plain(text := str(value))) is text else masked
         if isinstance(value, dict):
-            keys = [self.plain(key) if isinstance(key, str) else key for key in value]
+            keys, seen = [], Counter[str]()
+            for key in value:
+                if isinstance(key, str) and (new := self.plain(key)) is not key:
+                    seen[new] += 1  # Two keys with one mask would lose a value.
+                    key = new if seen[new] == 1 else f"{new} {seen[new]}"
+                keys.append(key)
             return _rebuilt(value, keys, list(map(self.value, value.values())))
         return _mapped(value, self.value)
 
@@ -77,22 +86,28 @@ class Masker:
 
     def _field(self, holder: Json, key: str) -> Any:
         value, kind = holder[key], _kind_of(key)
-        if not value or kind == "reference" or key == holder.get("type") == "url":
+        if not value or kind == "reference":
             return value
         if kind == "binary" and _is_encoded(holder, key):
             return value
         is_payload = kind == "payload" and isinstance(value, dict)
         return self.value(value) if is_payload else self.fields(value)
 
-    def settings(self, value: Any) -> Any:
-        """Mask only the prose in a request's settings. Keys that are meant for a server stay."""
+    def settings(self, value: Any, is_named_by_user: bool = False) -> Any:
+        """Mask the user's own words in a request's settings. Keys meant for a server stay."""
         if not isinstance(value, dict):
             return _mapped(value, self.settings)
-        masked = []
-        for key, inner in value.items():
-            is_prose = isinstance(inner, str) and _kind_of(key) == "prose"
-            masked.append((self.fields if is_prose or key == "variables" else self.settings)(inner))
-        return _rebuilt(value, list(value), masked)
+        mask = (lambda _, inner: self.settings(inner)) if is_named_by_user else self._setting
+        return _rebuilt(value, list(value), [mask(key, inner) for key, inner in value.items()])
+
+    def _setting(self, key: str, value: Any) -> Any:
+        kind = _kind_of(key)
+        if kind == "data" or key == "variables" or (kind == "prose" and isinstance(value, str)):
+            return self.fields(value)
+        if kind == "tags" and isinstance(value, dict):  # Some providers refuse a mask's brackets.
+            kept = {k: v for k, v in value.items() if self.fields(v) is v}
+            return value if len(kept) == len(value) else kept
+        return self.settings(value, key in ("properties", "$defs", "definitions"))
 
     def wire(self, wire: Wire | None, only_prose: bool = False) -> Wire | None:
         if wire is None:

@@ -3,6 +3,7 @@
 import base64
 import re
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -24,11 +25,12 @@ from tailrace.stages.reply.redaction.masker import Masker, signs_its_text
 from tailrace.stages.rewriting import same
 
 V = TypeVar("V", bound=Value)
-_TEXT_FILE = re.compile(r"text/|application/(.*\+)?(json|xml|yaml|x-yaml|toml)")
+_BINARY = re.compile(r"image/(?!svg)|audio/|video/|application/pdf")
+_NOTE = "[Media left out: its URL held text that is masked]"
 
 
 def masked_request(request: Request, masker: Masker, turn: Turn) -> Request:
-    output = request.output
+    output, user = request.output, request.user
     try:
         messages = [_masked_message(message, masker, turn) for message in request.messages]
         return edited(
@@ -36,6 +38,7 @@ def masked_request(request: Request, masker: Masker, turn: Turn) -> Request:
             messages=_kept(request.messages, messages),
             tools=_kept(request.tools, [_masked_tool(tool, masker) for tool in request.tools]),
             native_tools=tuple(masker.settings(request.native_tools)),
+            user=user and masker.plain(user),
             output=output and edited(output, schema=masker.settings(output.schema)),
             wire=masker.wire(request.wire, only_prose=True),
             extra=masker.settings(request.extra),
@@ -50,15 +53,28 @@ def masked_block(block: Block, masker: Masker) -> Block:
         return edited(block, text=masker.text(block.text), wire=wire)
     if isinstance(block, ToolCall):
         arguments, raw = masker.value(block.arguments), block.raw
-        if arguments is not block.arguments or not block.complete:
+        # A repeated key hides its first value from `arguments`.
+        if arguments is not block.arguments or not block.complete or masker.plain(raw) is not raw:
             raw = masker.arguments(raw)
         return edited(block, arguments=arguments, raw=raw, wire=wire)
     if isinstance(block, ToolResult):
-        blocks = [masked_block(inner, masker) for inner in block.blocks]
+        blocks = [_sendable(inner, masker) for inner in block.blocks]
         return edited(block, blocks=_kept(block.blocks, blocks), wire=wire)
     if isinstance(block, Opaque):
         return edited(block, wire=wire)
-    return edited(block, data=_masked_data(block, masker), name=masker.plain(block.name), wire=wire)
+    data, url = _masked_data(block, masker), block.url
+    url = masker.plain(url) if "://" in url[:16] else url  # Anything else is an id or the media.
+    return edited(block, data=data, url=url, name=masker.plain(block.name), wire=wire)
+
+
+def _sendable(block: Block, masker: Masker) -> Block:
+    """Mask a request's block. Media whose URL is masked could not be fetched, so become a note."""
+    new = masked_block(block, masker)
+    if isinstance(block, Media) and "://" in block.url[:16]:
+        spellings = [block.url, unquote(block.url)]
+        return new if masker.fields(spellings) is spellings else Text(_NOTE)
+    is_link = isinstance(block, Opaque) and block.kind.endswith("_url")
+    return Text(_NOTE) if is_link and new is not block else new
 
 
 def edited(value: V, **fields: Any) -> V:
@@ -72,7 +88,7 @@ def edited(value: V, **fields: Any) -> V:
 def _masked_message(message: Message, masker: Masker, turn: Turn) -> Message | None:
     blocks: list[Block | None] = []
     for block in message.blocks:
-        new = masked_block(block, masker)
+        new = _sendable(block, masker)
         if isinstance(new, Text | Thinking) and isinstance(block, Text | Thinking):
             if new.text is not block.text and new.signature and signs_its_text(new.wire):
                 if isinstance(new, Thinking):
@@ -96,10 +112,11 @@ def _masked_tool(tool: Tool, masker: Masker) -> Tool:
 
 def _masked_data(media: Media, masker: Masker) -> str:
     """Mask what a text file says. Other media cannot be read."""
-    if not _TEXT_FILE.match(media.media_type):
+    if _BINARY.match(media.media_type):
         return media.data
+    errors = "surrogateescape" if media.media_type.startswith("text/") else "strict"
     try:
-        text = base64.b64decode(media.data).decode(errors="surrogateescape")
+        text = base64.b64decode(media.data).decode(errors=errors)
     except ValueError:
         return media.data
     if (masked := masker.text(text)) is text:
