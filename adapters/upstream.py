@@ -86,6 +86,7 @@ class Upstream:
         outgoing = Outgoing(url, headers, content, turn.settings.timeouts.connect, original)
         effects = Effects(self._protocol.codec, content, turn.profile.runs_tools)
         turn.may_have_acted = effects.are_possible
+        watch.hurry()
         attempt = turn.attempt
         attempt.url, attempt.content, attempt.secrets = url, content, secrets
         try:

@@ -108,6 +108,8 @@ class Turn:
         self.cache = settings.cache
         #: Set while another model could answer: no wait should end more seconds into the turn.
         self.patience: float | None = None
+        #: Set at such a time too: for how many seconds a model may send nothing before its output.
+        self.silence: float | None = None
         #: A wait was given up for lack of patience.
         self.was_hurried = False
         self.first_token_at: float | None = None

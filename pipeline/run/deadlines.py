@@ -8,6 +8,8 @@ from tailrace.pipeline.turn import Settings, Turn
 
 #: Stands for "the user gave no `timeouts=`". It is told from an equal value by identity.
 DEFAULT_TIMEOUTS = Settings().timeouts
+#: A model that thinks may show nothing of it, and so gets this many times as long.
+_THINKING_FACTOR = 5
 
 
 def clients_timeout(message: str) -> StreamTimeout:
@@ -25,6 +27,7 @@ class Watch:
 
     __slots__ = (
         "_first_event",
+        "_quiet",
         "_stall",
         "_turn",
         "answering",
@@ -39,6 +42,7 @@ class Watch:
         self._turn = turn
         self._first_event = timeouts.first_event or inf
         self._stall = timeouts.stall or inf
+        self._quiet = inf
         self.silence = silence
         self.opened_at = self.event_at = self.bytes_at = monotonic()
         #: Whether content has begun. The stall deadline takes over from then on.
@@ -57,6 +61,14 @@ class Watch:
         if read_timeout is not None and self.uses_defaults:
             self._first_event = max(self._first_event, read_timeout)
             self._stall = max(self._stall, read_timeout)
+
+    def hurry(self) -> None:
+        """Give up early on a silent model, if another can be asked and the user set no deadline."""
+        turn = self._turn
+        if turn.silence and self.uses_defaults and not turn.may_have_acted():
+            level = turn.request.thinking
+            thinks = turn.profile.thinks_by_default if level is None else level != "off"
+            self._quiet = turn.silence * (_THINKING_FACTOR if thinks else 1)
 
     def restart_stall(self) -> None:
         """Count the stall from now, since it was the consumer that paused, not the provider."""
@@ -86,11 +98,14 @@ class Watch:
             return clients_timeout(f"nothing was read for {self.silence} s (the client's timeout)")
         if self.answering:
             return StreamTimeout(f"the stream stalled for {self._stall} s (Timeouts.stall)")
+        if events < self.opened_at + self._first_event:
+            self._turn.was_hurried = True
+            return StreamTimeout(f"nothing was read for {self._quiet:g} s (the fallback's silence)")
         return StreamTimeout(f"no output came in {self._first_event} s (Timeouts.first_event)")
 
     def _deadlines(self) -> tuple[float, float, float]:
         if self.answering:
             events = self.event_at + self._stall
         else:
-            events = self.opened_at + self._first_event
+            events = min(self.opened_at + self._first_event, self.bytes_at + self._quiet)
         return events, self.bytes_at + (self.silence or inf), self._turn.deadline or inf

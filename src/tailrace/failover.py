@@ -39,6 +39,7 @@ from tailrace.stages.resend.retry import describe
 T = TypeVar("T")
 REST = 30
 PATIENCE = 3
+SILENCE = 60
 _LONGEST_STATED_REST = 600
 
 
@@ -46,19 +47,27 @@ class Failover(Generic[T]):
     """Models in order of preference. Threads and tasks may share one.
 
     A model that failed is tried after the others for `rest` seconds. While another is left to try,
-    a model waits for no retry or login that would end over `patience` seconds into its turn.
+    a model waits for no retry or login that would end over `patience` seconds into its turn, and is
+    left if it sends nothing for `silence` seconds.
     """
 
     def __init__(
-        self, models: Iterable[T], *, rest: float = REST, patience: float = PATIENCE
+        self,
+        models: Iterable[T],
+        *,
+        rest: float = REST,
+        patience: float = PATIENCE,
+        silence: float = SILENCE,
     ) -> None:
         self.models = tuple(models)
         if not self.models:
             raise InvalidRequest("a fallback needs at least one model")
-        if not all(isinstance(time, int | float) and time >= 0 for time in (rest, patience)):
-            raise InvalidRequest("rest and patience must be 0 or more seconds")
+        times = rest, patience, silence
+        if not all(isinstance(time, int | float) and time >= 0 for time in times):
+            raise InvalidRequest("rest, patience and silence must be 0 or more seconds")
         self.rest = rest
         self.patience = patience
+        self.silence = silence
         self.rests_until = [-inf] * len(self.models)
 
     def tries(self) -> "Tries[T]":
@@ -87,11 +96,12 @@ class Tries(Generic[T]):
             self._is_first_try, self._place = queue is self._untried, queue.popleft()
             yield self._failover.models[self._place]
 
-    def begin(self, turn: Turn) -> None:
-        """Take the present model's turn, before it starts."""
+    def begin(self, turn: Turn, streams: bool = True) -> None:
+        """Take the present model's turn, before it starts. A whole reply is made in silence."""
         self._turn = turn
         if self._is_first_try and (self._untried or self._hurried):
             turn.patience = self._failover.patience
+            turn.silence = self._failover.silence if streams else None
         if self._passed_over:
             self._passed_over = 0
             said = f"{turn.target.model} is asked first: the models before it rest after a failure"

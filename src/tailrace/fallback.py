@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 from msgspec.structs import replace
 
 from tailrace.base_model import BaseModel
-from tailrace.failover import PATIENCE, REST, Failover, Tries
+from tailrace.failover import PATIENCE, REST, SILENCE, Failover, Tries
 from tailrace.inputs import Messages, Parameters, read_messages
 from tailrace.model import Model
 from tailrace.pipeline.errors import Error, InvalidRequest
@@ -35,17 +35,30 @@ class Fallback(BaseModel):
 
     A request goes to the next model if, before any output, one is down, out of quota or too small
     for it. A model that failed is asked last for `rest` seconds. While another is left, a model
-    waits for no retry or login that would end more than `patience` seconds into its turn.
+    waits for no retry or login that would end more than `patience` seconds into its turn, and
+    is left if it sends nothing for `silence` seconds, or five times that if it thinks.
     """
 
     @overload
     def __new__(
-        cls, first: Model, /, *others: Model, rest: float = ..., patience: float = ...
+        cls,
+        first: Model,
+        /,
+        *others: Model,
+        rest: float = ...,
+        patience: float = ...,
+        silence: float = ...,
     ) -> "_AsyncFallback": ...
 
     @overload
     def __new__(
-        cls, first: SyncModel, /, *others: SyncModel, rest: float = ..., patience: float = ...
+        cls,
+        first: SyncModel,
+        /,
+        *others: SyncModel,
+        rest: float = ...,
+        patience: float = ...,
+        silence: float = ...,
     ) -> "_SyncFallback": ...
 
     def __new__(cls, *models: BaseModel, **_: float) -> "Fallback":
@@ -54,10 +67,16 @@ class Fallback(BaseModel):
                 return super().__new__(fallback)
         raise InvalidRequest("Fallback takes Models, or SyncModels, each as an argument of its own")
 
-    def __init__(self, *models: BaseModel, rest: float = REST, patience: float = PATIENCE) -> None:
+    def __init__(
+        self,
+        *models: BaseModel,
+        rest: float = REST,
+        patience: float = PATIENCE,
+        silence: float = SILENCE,
+    ) -> None:
         groups = (model.models if isinstance(model, Fallback) else [model] for model in models)
         self.models: tuple[BaseModel, ...] = tuple(model for group in groups for model in group)
-        self._failover = Failover(self.models, rest=rest, patience=patience)
+        self._failover = Failover(self.models, rest=rest, patience=patience, silence=silence)
         self.name, self.target = self.models[0].name, self.models[0].target
         # Sync code runs all the turns in one way, which must suit any that has async stages.
         assemblies = [model._assembly for model in self.models]

@@ -190,6 +190,20 @@ def test_a_model_gets_its_wait_once_no_other_is_left(door, serve):
     assert (len(first.requests), len(second.requests)) == (3, 1)
 
 
+@pytest.mark.parametrize("hang", [Raw(status=None, end="hang"), Raw(b": ping\n\n", end="hang")])
+def test_a_silent_model_is_left_and_asked_again_if_the_rest_fail(door, serve, hang):
+    assert door.read(door.of(serve(hang), serve("Second."), silence=0.1)).message.text == "Second."
+    model = door.of(serve(hang, "First."), serve(Raw.error(401)), silence=0.1)
+    assert door.read(model).message.text == "First."
+
+
+def test_a_silence_is_waited_out_where_there_are_side_effects(door, serve):
+    first = serve(Raw([0.3, *Answer("First.").frames("anthropic")]))
+    model = door.of(first, serve("Second."), protocol="anthropic", silence=0.01)
+    assert door.read(model, extra={"tools": [SERVER_TOOL]}).message.text == "First."
+    assert len(first.requests) == 1
+
+
 def test_a_dead_login_holds_nothing_up_and_is_reported(door, serve):
     def expired():
         raise tailrace.LoginRequired("expired")

@@ -14,7 +14,7 @@ import msgspec
 from tailrace.adapters.providers.rules import Rule, read_rules, read_toml, unknown_key
 from tailrace.assembly import Assembly
 from tailrace.base_model import BaseModel
-from tailrace.failover import PATIENCE, REST, Failover
+from tailrace.failover import Failover
 from tailrace.gateway.backend import Backend
 from tailrace.gateway.routes import Routes
 from tailrace.gateway.settings import Plan, ServerSettings
@@ -39,6 +39,7 @@ _KEYS: dict[str, Any] = {
     "models": _Table,
     "rest": _Seconds,
     "patience": _Seconds,
+    "silence": _Seconds,
     "profile": str | _Table | list[_Table],
     "stages": list[str | _Table],
     "disable": list[str],
@@ -151,8 +152,10 @@ class _Builder:
         for name in names:
             with _at(where if ":" in name else f"{where}: {name!r} is not in [models]"):
                 self._backends[name] = self.backend(name, {})
-        rest, patience = self._file.get("rest", REST), self._file.get("patience", PATIENCE)
-        return Failover(map(self._backends.__getitem__, names), rest=rest, patience=patience)
+        times = {
+            key: self._file[key] for key in self._file.keys() & {"rest", "patience", "silence"}
+        }
+        return Failover(map(self._backends.__getitem__, names), **times)
 
     def _shared_store(self) -> Any:
         key = "store_env" if "store_env" in self._file else "store"

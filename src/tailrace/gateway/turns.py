@@ -42,7 +42,7 @@ async def answer_from(
             answer = await send_unread(backend, incoming, turn, error)
         else:
             exchange.waits_for_content |= len(models.models) > 1
-            tries.begin(exchange.turn)
+            tries.begin(exchange.turn, incoming.streams)
             on_turn(exchange.turn)
             try:
                 answer = await respond(exchange)
