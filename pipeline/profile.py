@@ -76,11 +76,13 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     temperature_with_top_p: bool = True
     takes_tools: bool = True
     runs_tools: bool = False
+    web_search: bool = False
     forced_tools: When = "always"
     forced_choice: Literal["any", "named", "unnamed"] = "any"
     forbids_calls: bool = True
     top_k_field: str = ""
     max_tokens_field: str = "max_tokens"
+    min_output_tokens: int = 0
     max_output_tokens: int | None = None
     default_max_tokens: int | None = None
 

@@ -239,6 +239,7 @@ _OPENAI_RULES = [
     _rule("chat", AZURE, OPENAI_MODELS, null_content=False, **_OPENAI_HISTORY),
     _rule("responses", AZURE, **_OPENAI_HISTORY),
     _rule(_OPENAI_FORMS, model=OPENAI_MODELS, call_id_pattern=".{1,64}", checks_item_ids=True),
+    _rule("responses", model=OPENAI_MODELS, min_output_tokens=16),
     _gpt(r"o\d(-|$)", **_REASONS),
     _gpt(r"gpt-([5-9]|\d\d(?!-turbo))", **_REASONS),
     _gpt(r"gpt-5(-|$)", thinking_levels=("minimal", *_LOW_TO_HIGH)),
@@ -365,11 +366,15 @@ _CLAUDE_ALIASES = rf"{_DEEPSEEK_API}|{_MOONSHOT}|{_ZAI}|{_OLLAMA}|api\.(kimi\.co
 _OWN_TOOLS = r"^(groq/)?compound(-|$)|(^|/)sonar(-|$)|-search-(preview|api)|deep-research|:online$"
 _HOSTS = [
     _rule(model=_OWN_TOOLS, runs_tools=True),
+    _rule("anthropic", model="^claude-", web_search=True),  # Bedrock's names start otherwise.
+    _rule("responses", model=r"^(gpt-(4o|4\.1|[5-9])|o[34])(?!.*-nano)", web_search=True),
+    _rule("gemini", model="gemini-(?!1)", web_search=True),
     _rule(
         "anthropic",
         _CLAUDE_ALIASES,
         "claude-",
         signer="",
+        web_search=False,
         unsigned_thinking=True,
         trailing_thinking=True,
         prefill=True,

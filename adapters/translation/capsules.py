@@ -11,8 +11,18 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
+from tailrace.adapters.protocols.fields import lookup
 from tailrace.pipeline.jsontext import dumps, without_lone_surrogates
-from tailrace.pipeline.messages import Block, Message, Origin, Text, Thinking, ToolCall, Wire
+from tailrace.pipeline.messages import (
+    Block,
+    Message,
+    Opaque,
+    Origin,
+    Text,
+    Thinking,
+    ToolCall,
+    Wire,
+)
 from tailrace.pipeline.request import Request
 
 # Google's SDKs decode a signature, so the whole of it is base64. The name fills two groups of four.
@@ -37,7 +47,13 @@ def unpack(capsule: str) -> Message | None:
     return piece if piece.origin is not None else None
 
 
-def has_capsule(block: Block) -> bool:
+def is_marked(block: Block) -> bool:
+    """Say whether a block has a capsule, or reports a search or a citation of another upstream."""
+    fields = block.wire.data if block.wire else {}
+    if type(block) is Opaque:
+        return MARK in str(fields.get("id") or fields.get("tool_use_id"))
+    if type(cited := fields.get("citations")) is list and cited:
+        return bool(lookup(cited[0], "encrypted_index") == MARK)
     return isinstance(block, Text | Thinking | ToolCall) and block.signature.startswith(MARK)
 
 
@@ -49,7 +65,7 @@ def restored(said: Iterable[Block], pieces: list[Message], call_ids: dict[str, s
     left = deque(said)
     blocks: list[Block] = []
     for block in (block for piece in pieces for block in piece.blocks):
-        if type(block) is Thinking or (type(block) is Text and not block.text):
+        if isinstance(block, Thinking | Opaque) or (type(block) is Text and not block.text):
             blocks.append(block)
         elif type(block) is Text and left and type(given := left[0]) is Text:
             left.popleft()
@@ -75,11 +91,11 @@ def without_capsules(request: Request) -> Request:
     They are another upstream's. With none, the same object is returned.
     """
     replies = (message for message in request.messages if message.role == "assistant")
-    if not any(has_capsule(block) for message in replies for block in message.blocks):
+    if not any(is_marked(block) for message in replies for block in message.blocks):
         return request
     messages = []
     for message in request.messages:
-        if not any(map(has_capsule, message.blocks)):
+        if not any(map(is_marked, message.blocks)):
             messages.append(message)
         elif blocks := tuple(filter(None, map(_unsigned, message.blocks))):
             messages.append(replace(message, blocks=blocks))
@@ -88,8 +104,8 @@ def without_capsules(request: Request) -> Request:
 
 def _unsigned(block: Block) -> Block | None:
     if not isinstance(block, Text | ToolCall):
-        return None if has_capsule(block) else block
-    if type(block) is Text and not block.text:
-        return None
-    signature = "" if has_capsule(block) else block.signature
+        return None if is_marked(block) else block
+    if type(block) is Text and (is_marked(block) or not block.text):
+        return Text(block.text) if block.text else None
+    signature = "" if is_marked(block) else block.signature
     return replace(block, signature=signature, wire=block.wire and block.wire.unlinked())

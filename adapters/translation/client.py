@@ -4,15 +4,18 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from secrets import token_hex
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from tailrace.adapters.framing.sse import write_frame
 from tailrace.adapters.protocols.record import Protocol
 from tailrace.adapters.translation.failures import FailureReport, Kind
+from tailrace.adapters.translation.sources import Citation, Search
 from tailrace.adapters.translation.toolbox import Form, Toolbox
+from tailrace.adapters.translation.web_search import WebSearch
 from tailrace.pipeline.jsontext import dumps
-from tailrace.pipeline.messages import Json, Opaque, ToolCall
+from tailrace.pipeline.messages import Json, Message, Opaque, ToolCall, Wire
 from tailrace.pipeline.request import Request
+from tailrace.pipeline.stage import AnyStage
 
 _OPENAI_ERRORS: dict[Kind, tuple[str, str | None]] = {
     "overflow": ("invalid_request_error", "context_length_exceeded"),
@@ -22,6 +25,15 @@ _OPENAI_ERRORS: dict[Kind, tuple[str, str | None]] = {
     "busy": ("server_error", "server_error"),
     "server": ("server_error", "server_error"),
 }
+
+
+class Ending(NamedTuple):
+    """What is known of a reply only at its end, and is in no block."""
+
+    text: str
+    citations: list[Citation]
+    searches: list[Search]
+    stop_sequence: str
 
 
 class Client(ABC):
@@ -38,6 +50,8 @@ class Client(ABC):
     takes_late_reasoning: ClassVar[bool] = True
     #: Whether a reply can hold an image or a file.
     takes_media: ClassVar[bool] = False
+    #: Whether citations go with their blocks, through `cited`. If not, `conclude` writes them.
+    cites_in_blocks: ClassVar[bool] = True
     #: Body fields that are translated, or are of no concern to the model. Others get a notice.
     known_fields: ClassVar[frozenset[str]]
     #: Body fields without which the turn would be wrong, and what to do about each.
@@ -48,6 +62,10 @@ class Client(ABC):
         self.model = model
         self.reply_id = self.id_prefix + token_hex(12)
         self.tools = Toolbox()
+        self.search: WebSearch | None = None
+        self.takes_one_call = False
+        #: Stages that its replies need, after all others.
+        self.stages: list[AnyStage] = []
         #: What the translation has left out or changed, as the texts of notices.
         self.notes: list[str] = []
         #: The ids of the calls in its history.
@@ -82,7 +100,7 @@ class Client(ABC):
 
     # The reply
 
-    def shell(self) -> Json | None:
+    def shell(self, reply: Message) -> Json | None:
         """Return the fields of a whole reply, where its encoder would leave some out."""
         return None
 
@@ -97,6 +115,17 @@ class Client(ABC):
     def announcing(self, call: ToolCall | Opaque) -> list[Json]:
         """Return the frames that the encoder should be shown with a call."""
         return []
+
+    def search_blocks(self, search: Search) -> list[Opaque]:
+        """Report a search that the upstream ran. Each block's id holds the capsules' `MARK`."""
+        return []
+
+    def cited(self, text: str, citations: list[Citation]) -> Wire | None:
+        """Return the fields of a text that has citations."""
+        return None
+
+    def conclude(self, payload: Json, ending: Ending) -> None:  # noqa: B027 - not all need to
+        """Add to a whole reply, or to one of a stream's last frames if it has the finish."""
 
     def note_reply(self, body: Callable[[], Json]) -> None:  # noqa: B027 - few need to
         """See the finished reply. `body` gives it whole, or else the stream's last frame."""
@@ -119,6 +148,11 @@ class Client(ABC):
 
 def framed(payload: Json) -> bytes:
     return write_frame(dumps(payload), payload.get("type", "")) + b"\n\n"
+
+
+def url_citation(citation: Citation) -> Json:
+    """Write a citation as OpenAI's two protocols do."""
+    return {**citation.page._asdict(), "start_index": citation.start, "end_index": citation.end}
 
 
 def label(name: object) -> str:

@@ -5,16 +5,24 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
+from tailrace.adapters.protocols.copies import sources_in
 from tailrace.adapters.protocols.parts import arguments_text
 from tailrace.adapters.translation.capsules import pack
-from tailrace.adapters.translation.client import Client
+from tailrace.adapters.translation.client import Client, Ending
 from tailrace.adapters.translation.failures import FailureReport
+from tailrace.adapters.translation.sources import (
+    Citation,
+    Search,
+    SearchReader,
+    citations_in,
+    searches_in,
+)
 from tailrace.adapters.translation.toolbox import Form
 from tailrace.pipeline import events as ev
 from tailrace.pipeline.accumulator import Accumulator
 from tailrace.pipeline.block_events import block_events
 from tailrace.pipeline.errors import Error, MalformedStream
-from tailrace.pipeline.jsontext import loads
+from tailrace.pipeline.jsontext import dumps, loads
 from tailrace.pipeline.messages import (
     Block,
     Json,
@@ -59,12 +67,20 @@ class ReplyWriter:
             frames = encoder.encode([rewriter.metadata()], self._client.opening())
         frames += encoder.encode(written, shown)
         self._sent += len(frames)
+        if (ending := rewriter.ending) is not None:
+            frames = [self._concluded(frame, ending) for frame in frames]
         data = encoder.framer.join(frames) if frames else b""
         if type(written[-1]) is not ev.Done:
             return data
         self._client.note_reply(lambda: loads(encoder.framer.parse(frames[-1])[1]))
         self._last = data
         return b""
+
+    def _concluded(self, frame: bytes, ending: Ending) -> bytes:
+        if (payload := self._encoder.payload_in(frame)) is None:
+            return frame
+        self._client.conclude(payload, ending)
+        return self._encoder.framer.write(dumps(payload), payload.get("type", ""))
 
     def finish(self, error: Error | None = None) -> bytes:
         """Return the end of the stream, or the frames that say why it has none."""
@@ -74,10 +90,13 @@ class ReplyWriter:
         return self._client.error_frames(failure, self._client.reply_id, self._sent)
 
     def whole(self, message: Message) -> Json:
+        self._rewriter.report(searches_in(message.details or {}))  # They led to the text.
         self._rewriter.follow(list(_events_of(message)))
         reply = Accumulator()
         reply.add(self._rewriter.written)
-        body = self._encoder.encode_whole(reply.message, self._client.shell())
+        body = self._encoder.encode_whole(reply.message, self._client.shell(reply.message))
+        if self._rewriter.ending is not None:
+            self._client.conclude(body, self._rewriter.ending)
         self._client.note_reply(lambda: body)
         return body
 
@@ -102,6 +121,17 @@ class _Rewriter:
         self._unpacked: dict[int, Block] = {}
         self._wire: Wire | None = None
         self._is_signed = self._has_call = self._lost_call = False
+        #: The open text is over. It is closed late, since its citations may come at the very end.
+        self._has_ended = False
+        #: The open text, and the length of all the text so far.
+        self._pieces: list[str] = []
+        self._length = 0
+        #: Those that have not been written, by their places in all the text.
+        self._citations: list[Citation] = []
+        self._search_reader = SearchReader()
+        self._searches: list[Search] = []
+        #: Set at the end, if there is something to add.
+        self.ending: Ending | None = None
 
     def metadata(self) -> ev.Metadata:
         """Name the reply. Clients group messages by id, and keep reasoning only for their model."""
@@ -121,36 +151,70 @@ class _Rewriter:
                 for event in run:
                     self._note(event)
 
+    def report(self, searches: list[Search]) -> None:
+        """Tell the client of the upstream's searches, if it asked for any."""
+        for search in searches if self._client.search else ():
+            self._searches.append(search)
+            for block in self._client.search_blocks(search):
+                self._close()
+                self.calls.append(block)
+                self._add(*block_events(self._count, block))
+
     def _note(self, event: ev.Event) -> None:
         if isinstance(event, ev.BlockEnd):
             block = self._upstream.block(event.index)
             if isinstance(block, Opaque | Media):
-                self._other(block)
+                self._other(event.index, block)
             elif type(block) is not ToolCall or self._can_send(block):
                 self._unpacked[event.index] = block
                 self._is_signed |= bool(getattr(block, "signature", ""))
                 if type(block) is ToolCall:
                     self._call(block)
-                elif self._open is ev.TextDelta and type(block) is Text:
-                    self._close()
+                elif type(block) is Text:
+                    # A search's answer comes in a block for each citation, but is one text.
+                    self._has_ended = self._client.search is None
+                    self._cite(block.wire.data if block.wire else {}, block.text)
+        elif type(event) is ev.ToolCallStart and self._open is ev.TextDelta:
+            self._close()
         elif type(event) is ev.Done:
             self._finish(event)
+
+    def _cite(self, fields: Json, text: str) -> None:
+        """Read the citations of a text that has just ended."""
+        found = list(citations_in(fields, text)) if fields else []
+        self._citations += [cited.moved(self._length - len(text), self._length) for cited in found]
+        if not found and sources_in(fields) and not searches_in(fields):
+            self._left_out("citations")
+
+    def _left_out(self, what: str) -> None:
+        said = f"left out {what} that {self._client.protocol.name} has no form for"
+        self._turn.notify_once("not_translated", said)
 
     def _say(self, kind: type[ev.BlockDelta], text: str) -> None:
         if not text:
             return
-        if kind is not self._open:
-            is_text = kind is ev.TextDelta
+        is_text = kind is ev.TextDelta
+        if kind is not self._open or (is_text and self._has_ended):
             if is_text and self._client.keeps == "thinking":
                 self._carry(self._must_pack())
             self._close()
             self._open = kind
             self.written.append((ev.TextStart if is_text else ev.ThinkingStart)(self._count))
         self.written.append(kind(self._count, text))
+        if is_text:
+            self._has_ended = False
+            self._pieces.append(text)
+            self._length += len(text)
 
     def _close(self) -> None:
         if self._open is ev.TextDelta:
-            self.written.append(ev.TextEnd(self._count))
+            wire = None
+            if self._citations and self._client.cites_in_blocks:
+                text = "".join(self._pieces)
+                own = [c.moved(len(text) - self._length, len(text)) for c in self._citations]
+                wire, self._citations = self._client.cited(text, own), []
+            self._pieces.clear()
+            self.written.append(ev.TextEnd(self._count, "", wire))
         elif self._open is not None:
             signature = self._pack() if self._client.keeps == "thinking" else ""
             self.written.append(ev.ThinkingEnd(self._count, signature))
@@ -160,7 +224,7 @@ class _Rewriter:
     def _must_pack(self) -> bool:
         """Say whether the upstream would miss something that is in no capsule yet."""
         return any(
-            type(block) is Thinking
+            isinstance(block, Thinking | Opaque)
             or getattr(block, "signature", "")
             # Its fields may tie it to the signed reasoning before it.
             or (type(block) is Text and block.wire and self._is_signed)
@@ -188,6 +252,9 @@ class _Rewriter:
 
     def _can_send(self, call: ToolCall) -> bool:
         """Leave out a broken call, unless the client parses arguments itself and so will notice."""
+        if self._has_call and self._client.takes_one_call:
+            self._left_out("a second call")
+            return False
         is_function = self._form_of(call).kind == "function"
         if call.complete or (is_function and self._client.protocol.arguments_are_text):
             return True
@@ -215,31 +282,49 @@ class _Rewriter:
         self._has_call = True
         self._add(*block_events(self._count, own))
 
-    def _other(self, block: Opaque | Media) -> None:
+    def _other(self, index: int, block: Opaque | Media) -> None:
+        if type(block) is Opaque and self._client.search and block.wire.protocol:
+            self._unpacked[index] = block  # The reasoning around it is valid only with it.
+            if (searches := self._search_reader.read(block)) is not None:
+                self.report(searches)
+                return
         if isinstance(block, Media) and self._client.takes_media:
             self._close()
             self._add(*block_events(self._count, replace(block, wire=None)))  # type: ignore[arg-type]
         else:
-            said = f"left out a block that {self._client.protocol.name} has no form for"
-            self._turn.notify_once("not_translated", said)
+            self._left_out("a block")
 
     def _finish(self, done: ev.Done) -> None:
         client, finish = self._client, done.finish
         if self._lost_call and not self._has_call and finish in ("stop", "tool_calls"):
             raise MalformedStream("the model's tool call had broken arguments", ())
-        if finish == "other" and finish not in client.protocol.encoder.finish_words:
+        reply = self._upstream.message
+        details = reply.details or {}
+        if finish == "stop" and details.get("refusal"):  # It must not pass for the answer.
+            finish = "content_filter"
+        elif done.raw_finish == "pause_turn":  # The model has more to say.
+            finish = "length"
+        elif finish == "other" and finish not in client.protocol.encoder.finish_words:
             self._turn.notify("not_translated", "an unusual finish was given as an ordinary stop")
+        self._cite(details | (reply.wire.data if reply.wire else {}), reply.text)
+        if not self._searches:
+            self.report(searches_in(details))
         is_needed = self._must_pack() or self._wire is not None
         if client.keeps == "thinking":
             self._carry(is_needed and (client.takes_late_reasoning or self._has_call))
         self._close()
         if client.keeps == "calls" and is_needed:
             self._add(ev.TextStart(self._count), ev.TextEnd(self._count, self._pack()))
+        if self._citations and client.cites_in_blocks:
+            self._left_out("citations")
+        stop = given if type(given := details.get("stop_sequence")) is str else ""
+        if self._citations or self._searches or stop:
+            self.ending = Ending(reply.text, self._citations, self._searches, stop)
         self.written += (self.metadata(), ev.Done(finish))
 
 
 def _events_of(message: Message) -> Iterator[ev.Event]:
-    yield ev.Metadata(usage=message.usage, wire=message.wire)
+    yield ev.Metadata(usage=message.usage, details=message.details, wire=message.wire)
     for index, block in enumerate(message.blocks):
         yield from block_events(index, block)
-    yield ev.Done(message.finish or "stop")
+    yield ev.Done(message.finish or "stop", message.raw_finish)

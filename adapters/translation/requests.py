@@ -2,19 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from mimetypes import guess_type
 from operator import attrgetter
 
 from msgspec.structs import replace
 
 from tailrace.adapters.protocols.body import ParsedBody
 from tailrace.adapters.protocols.fields import ShapeError
-from tailrace.adapters.translation.capsules import MARK, restored, unpack
+from tailrace.adapters.translation.capsules import MARK, is_marked, restored, unpack
 from tailrace.adapters.translation.client import Client, label
+from tailrace.adapters.translation.web_search import with_search
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import (
     Block,
-    Media,
+    File,
+    Image,
     Message,
+    Opaque,
     Text,
     Thinking,
     ToolCall,
@@ -27,6 +31,8 @@ from tailrace.pipeline.request import Request, Tool
 _SYSTEM = ("system", "developer")
 _MOST_NAMES = 12
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
+#: These have no field that says a tool failed, and most of their servers continue no reply.
+_OPENAI_FORMS = ("chat", "responses")
 
 
 def translate(client: Client, upstream: Target) -> Request:
@@ -40,13 +46,18 @@ def translate(client: Client, upstream: Target) -> Request:
         request = client.simplify(ParsedBody(client.protocol.codec, client.body).request)
     except (ShapeError, RecursionError) as error:
         raise InvalidRequest(f"not a {client.protocol.name} request: {error}") from error
+    request = _with_all_parameters(request, client)
     if (request.choices or 1) > 1:
         raise InvalidRequest(f"several choices {cannot}; send a request for each")
     takes_markers = upstream.profile.cache_places and not upstream.profile.caches_unmarked
-    history = _History(client, _MARKERS if takes_markers else ())
+    history = _History(
+        client, _MARKERS if takes_markers else (), upstream.protocol in _OPENAI_FORMS
+    )
     messages = history.plain(request.messages)
     if not messages:
         raise InvalidRequest("there are no messages to send")
+    if messages[-1].role == "assistant" and upstream.protocol in _OPENAI_FORMS:
+        client.notes.append("the model may answer anew, and not continue the last message")
     choice = request.tool_choice
     for name in choice.names if choice else ():
         client.tools.load(name)
@@ -55,6 +66,11 @@ def translate(client: Client, upstream: Target) -> Request:
         for t in client.tools.offered
     ]
     request = replace(request, messages=messages, tools=tuple(tools), native_tools=())
+    if search := client.search:
+        if (searching := with_search(request, search, upstream, client.notes)) is None:
+            client.lacks(search.name)
+            client.search = None
+        request = searching or request
     _check_tools(request, client, cannot)
     # The user's id is a device's or a session's, and was meant for another vendor.
     return replace(request, wire=None, user=None, choices=None, continues=False)
@@ -71,12 +87,26 @@ def _check_fields(client: Client, cannot: str) -> None:
         client.notes.append(f"left out {_listed(unknown)}, which {cannot}")
 
 
+def _with_all_parameters(request: Request, client: Client) -> Request:
+    """Read 40.0 as 40, as Google's SDK writes it. Refuse any other value of the wrong type."""
+    codec = client.protocol.codec
+    for name, paths in codec.paths.items():
+        if getattr(request, name) in (None, ()) and (value := codec.read_value(client.body, name)):
+            if name in ("stop", "user") or not (type(value) is float and value.is_integer()):
+                raise InvalidRequest(f"{' or '.join(paths)} has the wrong type")
+            request = replace(request, **{name: int(value)})
+    if not all(type(sequence) is str for sequence in request.stop):
+        raise InvalidRequest("a stop sequence is not a string")
+    return replace(request, stop=tuple(filter(None, request.stop)))
+
+
 def _check_tools(request: Request, client: Client, cannot: str) -> None:
     choice, lacking = request.tool_choice, client.tools.lacking
-    is_unmet = choice is not None and choice.mode == "required" and not request.callable_tools
+    can_call = request.callable_tools or request.native_tools
+    is_unmet = choice is not None and choice.mode == "required" and not can_call
     if lacking:
         said = f"the provider's own tools ({_listed(lacking)}) {cannot}"
-        if is_unmet or not (request.tools or (choice and choice.mode == "none")):
+        if is_unmet or not (request.tools or can_call or (choice and choice.mode == "none")):
             raise InvalidRequest(f"{said}, and the request depends on them")
         client.notes.append(f"{said}, and were left out")
     elif is_unmet:
@@ -87,10 +117,23 @@ def _listed(names: list[str]) -> str:
     return ", ".join(sorted(set(names))[:_MOST_NAMES])
 
 
+def _plain_media(media: Image | File) -> Image | File:
+    if not (media.data or media.url):
+        raise InvalidRequest(
+            "a file that the client's provider holds cannot be sent; send its data"
+        )
+    if (
+        media.name and media.url and ":" not in media.url
+    ):  # OpenAI's `file_data` may be bare base64.
+        return replace(media, data=media.url, media_type=guess_type(media.name)[0] or "", url="")
+    return media
+
+
 class _History:
     """Takes the client's protocol out of a history, and puts the upstream's reasoning back."""
 
-    def __init__(self, client: Client, markers: Sequence[str]) -> None:
+    def __init__(self, client: Client, markers: Sequence[str], spells_errors: bool) -> None:
+        self._spells_errors = spells_errors
         self._client = client
         self._markers = markers
         self._call_ids: dict[str, str] = {}
@@ -125,9 +168,15 @@ class _History:
             elif type(block) is ToolResult:
                 call_id = self._call_ids.get(block.call_id, block.call_id)
                 inner, wire = self._blocks(block.blocks), self.markers(block.wire)
+                if (
+                    block.is_error
+                    and self._spells_errors
+                    and "error" not in block.text[:40].lower()
+                ):
+                    inner = (Text("The tool failed."), *inner)
                 block = ToolResult(call_id, inner, block.is_error, block.name, wire)
-            elif isinstance(block, Media):
-                block = replace(block, wire=None)
+            elif isinstance(block, Image | File):
+                block = _plain_media(replace(block, wire=self.markers(block.wire)))
             blocks.append(block)
         return tuple(blocks)
 
@@ -142,7 +191,7 @@ class _History:
                 else:
                     self._client.notes.append("left out reasoning that only its author can read")
             if type(block) is Text:
-                said += [Text(block.text)] if block.text else []
+                said += [Text(block.text, "", self.markers(block.wire))] if block.text else []
             elif type(block) is ToolCall:
                 self._call_ids.pop(block.id, None)
                 self._client.call_ids.add(block.id)
@@ -150,7 +199,7 @@ class _History:
                     ToolCall(block.id, block.name, block.arguments, block.raw, block.complete)
                 )
             elif type(block) is not Thinking:
-                said.append(block)
+                said += [] if type(block) is Opaque and is_marked(block) else [block]
             elif block.text and not signature:
                 thoughts.append(Thinking(block.text))
         if not pieces:

@@ -24,7 +24,10 @@ class Fitting(Stage):
 
 def _with_limits(request: Request, turn: Turn) -> Request:
     profile = turn.profile
-    most = profile.max_output_tokens
+    least, most = profile.min_output_tokens, profile.max_output_tokens
+    if 0 < (request.max_tokens or 0) < least:
+        if turn.repair("parameter_adjusted", f"raised max_tokens to {least}, the model's least"):
+            request = replace(request, max_tokens=least)
     if most and (request.max_tokens or 0) > most:
         if turn.repair("parameter_adjusted", f"lowered max_tokens to {most}, the model's limit"):
             request = replace(request, max_tokens=most)
@@ -52,12 +55,16 @@ def _with_system_in_place(request: Request, turn: Turn) -> Request:
 def _with_output(request: Request, output: OutputFormat, turn: Turn) -> Request:
     """Ask for JSON in the strongest way that the model has, without changing what is valid."""
     schema, profile = output.schema, turn.profile
+    dialect = DIALECTS.get(profile.schema_dialect)
+    # JSON mode and the strict dialect give nothing but an object.
+    is_object = schema is None or not needs_wrapper(schema)
     if (
         schema is not None
+        and (is_object or not (dialect and dialect.strict))
         and profile.structured == "schema"
         and "schema" not in profile.refused_formats
     ):
-        if (dialect := DIALECTS.get(profile.schema_dialect)) is None:
+        if dialect is None:
             return request
         try:
             fitted = adapted(schema, dialect)
@@ -84,13 +91,11 @@ def _with_output(request: Request, output: OutputFormat, turn: Turn) -> Request:
         request,
         messages=(Message("system", (*system, instruction)), *messages),
         output=OutputFormat(None)
-        if has_json_mode and "json" not in profile.refused_formats
+        if has_json_mode and is_object and "json" not in profile.refused_formats
         else None,
     )
 
 
 def _is_strict(schema: Json) -> bool:
     """Say whether every property is required, so that no answer needs a null for a missing one."""
-    nodes = nodes_in(schema)
-    is_all_required = all(properties_of(node).keys() <= set(required_of(node)) for node in nodes)
-    return is_all_required and not needs_wrapper(schema)
+    return all(properties_of(node).keys() <= set(required_of(node)) for node in nodes_in(schema))

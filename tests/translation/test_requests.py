@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from tailrace import Stage, Thinking, ToolCall
-from tailrace.testing import Answer, Provider, Raw
-from tests.gateway.asking import ask
+from tailrace import Thinking, ToolCall
+from tailrace.testing import Answer, Raw
 
 CLAUDE = "claude-sonnet-4-5"
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
@@ -14,36 +13,8 @@ PNG = "iVBORw0KGgo="
 USER = {"role": "user", "content": "Go"}
 
 
-class Notices(Stage):
-    def __init__(self):
-        self.texts = ""
-
-    def on_end(self, turn, outcome):
-        self.texts = "\n".join(notice.text for notice in turn.notices)
-
-
-@pytest.fixture
-async def through(gateway):
-    """Starts an upstream behind a gateway, and gives a function that asks it."""
-    with Provider() as provider:
-
-        async def start(client, upstream, *replies, model="test-model"):
-            provider.replies[:], notices = replies or ["Done."], Notices()
-            served = await gateway(provider, upstream, model=model, watchers=[notices])
-
-            async def send(stream=False, **fields):
-                response = await ask(served, client, stream, **fields)
-                response.sent = provider.requests[-1].json if provider.requests else None
-                response.notices = notices.texts
-                return response
-
-            return send
-
-        yield start
-
-
 def events_in(response):
-    return [json.loads(line[6:]) for line in response.text.splitlines() if line[:6] == "data: "]
+    return [json.loads(line[6:]) for line in response.text.splitlines() if line[:7] == "data: {"]
 
 
 def names_in(sent):
@@ -323,3 +294,59 @@ async def test_a_cut_call_does_not_reach_a_client_that_would_run_it(through, cli
     response = await (await through(client, "chat", cut))(True)
     assert "read" not in response.text.replace("cache_read", "")
     assert "max_tokens" in response.text.lower()
+
+
+# What must not be lost on the way
+
+
+async def test_a_failed_result_says_so_where_no_field_can(through):
+    call = {"type": "tool_use", "id": "t", "name": "read", "input": {}}
+    result = {"type": "tool_result", "tool_use_id": "t", "content": "42", "is_error": True}
+    history = [
+        USER,
+        {"role": "assistant", "content": [call]},
+        {"role": "user", "content": [result]},
+    ]
+    sent = (await (await through("anthropic", "chat"))(messages=history)).sent
+    assert sent["messages"][-1]["content"] == "The tool failed.\n42"
+
+
+async def test_a_file_may_be_bare_base64(through):
+    send = await through("chat", "gemini")
+
+    async def sending(**file):
+        return await send(messages=[{"role": "user", "content": [{"type": "file", "file": file}]}])
+
+    sent = (await sending(filename="a.pdf", file_data="JVBERi0=")).sent
+    inline = {"mimeType": "application/pdf", "data": "JVBERi0="}
+    assert sent["contents"][0]["parts"] == [{"inlineData": inline}]
+    assert "send its data" in (await sending(file_id="file-1")).text
+
+
+async def test_an_anthropic_request_keeps_its_less_usual_parts(through):
+    send = await through("anthropic", "responses", model="gpt-5")
+    source = {"type": "content", "content": [{"type": "text", "text": "Body"}]}
+    document = {"type": "document", "source": source, "title": "Title", "context": "About"}
+    tool = {"name": "read", "input_schema": SCHEMA, "input_examples": [{"path": "a.txt"}]}
+    asked = {"tools": [tool], "max_tokens": 1, "output_config": {"effort": "low"}}
+    sent = (await send(messages=[{"role": "user", "content": [document]}], **asked)).sent
+    assert [part["text"] for part in sent["input"][0]["content"]] == ["About", "Title:", "Body"]
+    assert "a.txt" in sent["tools"][0]["description"]
+    assert (sent["max_output_tokens"], sent["reasoning"]["effort"]) == (16, "low")
+
+
+async def test_geminis_settings_are_carried_or_refused(through):
+    send = await through("gemini", "chat")
+    assert (await send(generationConfig={"topK": 40.0})).sent["top_k"] == 40
+    for config in ({"maxOutputTokens": "5"}, {"responseMimeType": "text/x.enum"}):
+        response = await send(generationConfig=config)
+        assert response.status_code == 400
+        assert next(iter(config)) in response.text
+
+
+async def test_a_list_is_not_asked_of_a_format_that_gives_only_objects(through):
+    send = await through("gemini", "responses", "[]", model="gpt-5")
+    config = {"responseMimeType": "application/json", "responseSchema": {"type": "ARRAY"}}
+    sent = (await send(generationConfig=config)).sent
+    assert "text" not in sent
+    assert '{"type":"array"}' in sent["input"][0]["content"]

@@ -3,17 +3,18 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import ClassVar
 
 from msgspec.structs import replace
 
-from tailrace.adapters.protocols.fields import as_object, present
+from tailrace.adapters.protocols.fields import as_object, get_objects, present
 from tailrace.adapters.protocols.gemini.record import GEMINI
 from tailrace.adapters.protocols.gemini.schemas import with_standard_keywords
-from tailrace.adapters.translation.client import Client
+from tailrace.adapters.translation.client import Client, Ending
 from tailrace.adapters.translation.failures import FailureReport, Kind
+from tailrace.adapters.translation.web_search import WebSearch
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Block, Json, Message, Text, Thinking, ToolCall, ToolResult
 from tailrace.pipeline.request import Request
@@ -36,17 +37,20 @@ class GeminiClient(Client):
     protocol = GEMINI
     keeps = "calls"
     takes_media = True
+    cites_in_blocks = False
     known_fields = frozenset(
         (
             *("model", "contents", "systemInstruction", "tools", "toolConfig", "labels"),
             *(path for paths in GEMINI.codec.paths.values() for path in paths),
-            *(f"{_CONFIG}.response{name}" for name in ("MimeType", "Schema", "JsonSchema")),
+            *(f"{_CONFIG}.response{name}" for name in ("Schema", "JsonSchema")),
             f"{_CONFIG}.thinkingConfig",
         )
     )
     essential_fields: ClassVar[Mapping[str, str]] = {
         "cachedContent": "send the whole conversation",
         f"{_CONFIG}.responseModalities": "ask for text",
+        f"{_CONFIG}.responseMimeType": "ask for text/plain or application/json",
+        f"{_CONFIG}.responseFormat": "use responseMimeType and responseJsonSchema",
     }
 
     def fields(self) -> Iterator[tuple[str, object]]:
@@ -55,21 +59,28 @@ class GeminiClient(Client):
                 yield name, value
                 continue
             for inner, setting in _in_camel_case(value):
-                if setting not in (["TEXT"], ["text"]):
+                if setting not in (["TEXT"], ["text"], "text/plain", "application/json"):
                     yield f"{name}.{inner}", setting
 
     def simplify(self, request: Request) -> Request:
         for tool in request.tools:
             self.tools.declare(replace(tool, parameters=_standard(tool.parameters)))
         for group in request.native_tools:
-            for kind, value in as_object(group, "a tool").items():
-                if value not in (None, []):
+            for kind, value in _in_camel_case(as_object(group, "a tool")):
+                if kind in ("googleSearch", "googleSearchRetrieval") and value == {}:
+                    self.search = WebSearch(kind)
+                elif value not in (None, []):
                     self.lacks(kind)
         if output := request.output:
             request = replace(request, output=replace(output, schema=_standard(output.schema)))
         if self.protocol.codec.get(self.body, f"{_CONFIG}.thinkingConfig.thinkingBudget") == -1:
             request = replace(request, thinking=request.thinking or "medium")
         return replace(request, messages=tuple(_with_call_ids(_joined(request.messages))))
+
+    def conclude(self, payload: Json, ending: Ending) -> None:
+        for candidate in get_objects(payload, "candidates"):
+            if candidate.get("finishReason") and (ending.citations or ending.searches):
+                candidate["groundingMetadata"] = _grounding(ending)
 
     @classmethod
     def error_body(cls, failure: FailureReport) -> Json:
@@ -86,6 +97,35 @@ class GeminiClient(Client):
     def error_frames(cls, failure: FailureReport, reply_id: str = "", sent: int = 0) -> bytes:
         """Write bare JSON, as Google does. Its JavaScript SDK ignores an error in an event."""
         return dumps(cls.error_body(failure)) + b"\n"
+
+
+def _grounding(ending: Ending) -> Json:
+    text, citations = ending.text, ending.citations
+    pages = [c.page for c in citations] or [p for search in ending.searches for p in search.pages]
+    numbers = {page: number for number, page in enumerate(dict.fromkeys(pages))}
+    spans: dict[tuple[int, int], list[int]] = {}
+    for page, start, end in citations:
+        spans.setdefault((start, end), []).append(numbers[page])
+    in_bytes = {0: 0}
+    for before, place in pairwise(sorted({0}.union(*spans))):
+        in_bytes[place] = in_bytes[before] + len(text[before:place].encode(errors="replace"))
+    supports = [
+        {
+            "segment": {
+                "startIndex": in_bytes[start],
+                "endIndex": in_bytes[end],
+                "text": text[start:end],
+            },
+            "groundingChunkIndices": list(dict.fromkeys(cited)),
+        }
+        for (start, end), cited in spans.items()
+        if start < end
+    ]
+    return present(
+        webSearchQueries=[query for search in ending.searches for query in search.queries],
+        groundingChunks=[{"web": {"uri": page.url, "title": page.title}} for page in numbers],
+        groundingSupports=supports,
+    )
 
 
 def _in_camel_case(fields: Json) -> Iterator[tuple[str, object]]:

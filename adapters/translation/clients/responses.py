@@ -20,9 +20,12 @@ from tailrace.adapters.protocols.openai_common import read_effort
 from tailrace.adapters.protocols.parts import as_json_text, call_from_text
 from tailrace.adapters.protocols.responses.messages import is_reference
 from tailrace.adapters.protocols.responses.record import RESPONSES
-from tailrace.adapters.translation.client import Client, framed
+from tailrace.adapters.translation.capsules import MARK
+from tailrace.adapters.translation.client import Client, framed, url_citation
 from tailrace.adapters.translation.failures import FailureReport
+from tailrace.adapters.translation.sources import Citation, Search
 from tailrace.adapters.translation.toolbox import Form, freeform_call, freeform_input, freeform_tool
+from tailrace.adapters.translation.web_search import WebSearch
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import (
     Block,
@@ -48,7 +51,7 @@ class ResponsesClient(Client):
         (
             *("model", "input", "instructions", "stream", "stream_options", "tools", "tool_choice"),
             *("reasoning", "text", "store", "include", "metadata", "client_metadata"),
-            *("prompt_cache_key", "safety_identifier"),
+            *("prompt_cache_key", "safety_identifier", "max_tool_calls"),
             *(path for paths in RESPONSES.codec.paths.values() for path in paths),
         )
     )
@@ -65,6 +68,7 @@ class ResponsesClient(Client):
     def fields(self) -> Iterator[tuple[str, object]]:
         yield from super().fields()
         yield "text.verbosity", lookup(self.body, "text", "verbosity")
+        yield "text.format.description", lookup(self.body, "text", "format", "description")
 
     def references(self) -> list[str]:
         return [name for item in self._items() if (name := _reference(item))]
@@ -114,6 +118,16 @@ class ResponsesClient(Client):
                 self.notes.append(
                     "offered every deferred tool, since the upstream cannot search them"
                 )
+                continue
+            # No other provider can keep a search to its own copy of the web.
+            elif (
+                str(kind).startswith("web_search")
+                and definition.get("external_web_access") is not False
+            ):
+                filters = get_object(definition, "filters")
+                allowed, blocked = map(filters.get, ("allowed_domains", "blocked_domains"))
+                place, most = definition.get("user_location"), self.body.get("max_tool_calls")
+                self.search = WebSearch(str(kind), allowed, blocked, place, most)
                 continue
             else:
                 self.lacks(kind)
@@ -190,7 +204,7 @@ class ResponsesClient(Client):
             "usage": self.protocol.encoder.write_usage(Usage()),  # Some clients fail without it.
         }
 
-    def shell(self) -> Json:
+    def shell(self, reply: Message) -> Json:
         return self._shell
 
     def opening(self) -> list[Json]:
@@ -218,6 +232,18 @@ class ResponsesClient(Client):
         head = {"type": "function_call", "call_id": call.id} if isinstance(call, ToolCall) else {}
         item = head | call.wire.data | {"status": "in_progress"}
         return [{"type": "response.output_item.added", "item": item}]
+
+    def search_blocks(self, search: Search) -> list[Opaque]:
+        sources = [{"type": "url", "url": page.url} for page in search.pages]
+        query = "; ".join(search.queries)
+        action = {"type": "search", "query": query, "queries": search.queries, "sources": sources}
+        item = {"type": "web_search_call", "id": f"ws_{MARK}{token_hex(8)}", "status": "completed"}
+        return [Opaque(item["type"], Wire(self.protocol.name, {**item, "action": action}))]
+
+    def cited(self, text: str, citations: list[Citation]) -> Wire:
+        annotations = [{"type": "url_citation", **url_citation(cited)} for cited in citations]
+        part = {"type": "output_text", "text": text, "annotations": annotations}
+        return Wire(self.protocol.name, {"content": [part]})
 
     def note_reply(self, body: Callable[[], Json]) -> None:
         if self.may_refer():

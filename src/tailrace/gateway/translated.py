@@ -14,6 +14,8 @@ from tailrace.pipeline.messages import Json, Message
 from tailrace.pipeline.stage import AnyStage
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.reply.call_guard import Handling
+from tailrace.stages.reply.json_fence import JsonFence
+from tailrace.stages.reply.stop_sequences import StopSequences
 from tailrace.stages.request.fitting import Fitting
 from tailrace.transport.answer import HttpAnswer
 from tailrace.transport.responding import check_query
@@ -32,7 +34,9 @@ class TranslatedExchange(GatewayExchange):
         check_query(route, incoming.query)
         self._client = client = client_for(route.protocol.name)(body, route.model(body))
         super().__init__(backend, incoming, translate(client, backend.target))
-        self.recalls = client.keeps == "nothing"
+        # Gemini signs a final answer after its text, where some clients can take no capsule.
+        loses_late = not client.takes_late_reasoning and backend.target.protocol == "gemini"
+        self.recalls = client.keeps == "nothing" or loses_late
         self.turn.cache = self.turn.cache or "auto"
         self.turn.streams_arguments = False
         self.turn.takes_invalid_calls = route.protocol.arguments_are_text
@@ -43,7 +47,11 @@ class TranslatedExchange(GatewayExchange):
         return self.backend.endpoint.address(turn)
 
     def stages(self) -> list[AnyStage]:
-        stages = [_FITTING, *self.settings.assembly.stages]
+        stages = [_FITTING, *self.settings.assembly.stages, *self._client.stages]
+        if self.turn.source.stop:
+            stages.append(StopSequences(sends="stop" in self.protocol.codec.paths))
+        if self.turn.source.output:
+            stages.append(JsonFence)
         if self.settings.store is not None and self._client.may_refer():
             stages.append(KeepItems(self.settings.store.store, self.incoming, self._client.stored))
         return stages
