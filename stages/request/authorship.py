@@ -2,7 +2,7 @@
 
 import re
 
-from tailrace.pipeline.messages import Message, Opaque, Origin
+from tailrace.pipeline.messages import Message, Opaque, Origin, Thinking
 from tailrace.pipeline.profile import Target
 
 _SNAPSHOT = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
@@ -24,6 +24,16 @@ def is_own(message: Message, target: Target) -> bool:
     return target.wrote(message) or (
         origin.protocol == target.protocol and _is_snapshot(origin, target)
     )
+
+
+def has_same_signer(message: Message, target: Target) -> bool:
+    """Say whether the target takes a turn's signed thinking, even from another protocol.
+
+    Each protocol spells redacted thinking in its own way, and a turn's thinking goes whole.
+    """
+    signer = message.origin and message.origin.signer
+    is_readable = not any(type(block) is Thinking and block.redacted for block in message.blocks)
+    return bool(signer) and signer == target.profile.signer and is_readable
 
 
 def by_same_model(message: Message, target: Target) -> bool:

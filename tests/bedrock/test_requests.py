@@ -399,3 +399,19 @@ FAILED = [*LOOP[:2], Message.tool(OSLO, "No.", is_error=True)]
 def test_a_refusal_is_mended(sent, said, history, parameters, gone):
     sent(ARN, history, [refusal(said)], tools=[WEATHER], **parameters)
     assert [gone in json.dumps(request.json) for request in sent.provider.requests] == [True, False]
+
+
+@pytest.mark.parametrize("redacted", [False, True])
+@pytest.mark.parametrize("protocols", [("bedrock", "anthropic"), ("anthropic", "bedrock")])
+def test_claudes_signed_thinking_crosses_protocols(serve, protocols, redacted):
+    thought = tailrace.Thinking("" if redacted else "Hm.", "c2lnbmVk", redacted)
+    provider = serve(Answer(thought, tailrace.ToolCall("a", "f", "{}")))
+    history, tools = [tailrace.Message.user("Hi")], [{"name": "f"}]
+    for protocol in protocols:
+        with provider.sync_model("claude-sonnet-4-5", protocol) as model:
+            reply = model.complete(history, tools=tools, thinking="low")
+        history += [reply, tailrace.Message.tool("a", "Done.")]
+    assert (b"c2lnbmVk" in provider.requests[1].content) is not redacted
+    with provider.sync_model(NOVA, "bedrock") as model:
+        model.complete(history, tools=tools)
+    assert b"c2lnbmVk" not in provider.requests[2].content

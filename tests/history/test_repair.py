@@ -155,6 +155,7 @@ async def test_signatures_go_only_to_their_author(source, protocol):
     fake = Fake(HOMES[protocol], faults)
     sent, at_home = str(await fake.send(history)), source.protocol == protocol
     assert PICTURE.data in sent and "Ok." in sent
+    at_home |= {source.protocol, protocol} == {"anthropic", "bedrock"}  # Both are Claude.
     assert ("Hm." in sent) == at_home
     assert ("SIGNED" in sent) == (at_home and protocol != "chat")
     assert ("reasoning_dropped" in fake.kinds) != at_home or protocol == "responses"

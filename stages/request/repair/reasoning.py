@@ -16,7 +16,7 @@ from tailrace.pipeline.messages import (
 )
 from tailrace.pipeline.profile import Target
 from tailrace.pipeline.turn import Turn
-from tailrace.stages.request.authorship import by_same_model, is_own
+from tailrace.stages.request.authorship import by_same_model, has_same_signer, is_own
 from tailrace.stages.request.repair.content import is_foreign_block
 from tailrace.stages.rewriting import Messages, with_blocks
 
@@ -39,6 +39,7 @@ def _portable(message: Message, turn: Turn) -> Message:
         target.protocol,
         target.endpoint,
     )
+    same_signer = has_same_signer(message, target)
     blocks: list[Block] = []
     for block in message.blocks:
         if isinstance(block, Text | ToolCall):
@@ -47,6 +48,8 @@ def _portable(message: Message, turn: Turn) -> Message:
                 block = replace(block, signature="")
             if (wire := _portable_wire(block.wire, same_api, turn)) is not block.wire:
                 block = replace(block, wire=wire)
+        elif isinstance(block, Thinking) and block.signature and same_signer:
+            pass
         elif isinstance(block, Thinking):
             own_tags = block.tags and by_same_model(message, target)
             is_filler = block == Thinking(

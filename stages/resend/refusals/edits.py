@@ -17,6 +17,7 @@ from tailrace.pipeline.messages import (
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.signatures import reasoning_digests
 from tailrace.pipeline.turn import Turn
+from tailrace.stages.request.authorship import has_same_signer
 from tailrace.stages.request.repair.steps import as_text
 from tailrace.stages.rewriting import has_results, with_messages
 
@@ -53,7 +54,8 @@ def without_late_thinking(request: Request, turn: Turn) -> Request:
             break
     if opening is None or request.thinking == "off":
         return request
-    if turn.target.wrote(opening) and any(reasoning_digests(opening)):
+    is_valid = turn.target.wrote(opening) or has_same_signer(opening, turn.target)
+    if is_valid and any(reasoning_digests(opening)):
         return request
     said = "turned thinking off, since the open tool turn has none"
     return replace(request, thinking="off") if turn.repair("stale_signature", said) else request
