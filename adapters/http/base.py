@@ -92,12 +92,13 @@ def split(data: bytes, size: int) -> Iterator[bytes]:
 
 
 @contextmanager
-def unusable_environment() -> Iterator[None]:
+def unusable_environment(bundle: str = "") -> Iterator[None]:
     """Report a bad proxy or certificate variable without its value, which may hold a password."""
     try:
         yield
     except OSError as error:
-        said = f"SSL_CERT_FILE or SSL_CERT_DIR cannot be used: {error.strerror}"
+        own = f"the CA bundle {bundle!r}, " if bundle else ""
+        said = f"{own}SSL_CERT_FILE or SSL_CERT_DIR cannot be used: {error.strerror}"
         raise InvalidRequest(said) from None
     except (ValueError, ImportError):
         said = "a proxy variable cannot be used: give an http(s) URL, or install httpx[socks]"

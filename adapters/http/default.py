@@ -29,7 +29,8 @@ from tailrace.pipeline.run.deadlines import Watch
 class DefaultSender(Sender):
     """Sends with aiohttp on asyncio, and httpx elsewhere. Each loop has its own connections."""
 
-    def __init__(self, blocking: bool = False) -> None:
+    def __init__(self, blocking: bool = False, ca_bundle: str = "") -> None:
+        self._ca_bundle = ca_bundle
         self._blocking = blocking
         self._closed_at = 0.0
         #: By loop, and by the proxy for aiohttp or the library for httpx.
@@ -76,7 +77,7 @@ class DefaultSender(Sender):
             if not body_reader_works():
                 return None
             if (loop, proxy) not in self._senders:  # Another task may have waited too.
-                self._senders[loop, proxy] = AiohttpSender(proxy)
+                self._senders[loop, proxy] = AiohttpSender(proxy, self._ca_bundle)
         return self._senders[loop, proxy]
 
     async def _httpx_sender(self, request: Any) -> HttpxSender:
@@ -89,7 +90,7 @@ class DefaultSender(Sender):
                 await self._close_stale()
                 await preload(_import_async_httpx, name)
             library = import_module(name)
-            trusted = await tls_context(library, on_loop=loop is not None)
+            trusted = await tls_context(library, loop is not None, self._ca_bundle)
             self._check_open(began)
         if key not in self._senders:  # Another task may have waited too.
             kind = library.Client if self._blocking else library.AsyncClient

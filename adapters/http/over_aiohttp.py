@@ -49,9 +49,10 @@ bytearray(512 * 1024)
 class AiohttpSender(Sender):
     """Sends on the event loop that it was made on."""
 
-    def __init__(self, proxy: str | None) -> None:
+    def __init__(self, proxy: str | None, ca_bundle: str = "") -> None:
         self.responses: WeakSet[_AiohttpResponse] = WeakSet()
         self._proxy = proxy
+        self._ca_bundle = ca_bundle
         self._tls: dict[ModuleType | None, ssl.SSLContext] = {}
         sockets: dict[int, socket.socket] = {}
         self._session = aiohttp.ClientSession(
@@ -68,7 +69,7 @@ class AiohttpSender(Sender):
     async def send(self, outgoing: Outgoing, watch: Watch) -> Response:
         library = None if outgoing.original is None else library_of(outgoing.original)
         if library not in self._tls and "https:" in (outgoing.url[:6], (self._proxy or "")[:6]):
-            self._tls[library] = await tls_context(library, on_loop=True)
+            self._tls[library] = await tls_context(library, on_loop=True, bundle=self._ca_bundle)
             if self._session.closed:
                 raise client_closed()
         timeouts = client_timeouts(outgoing)

@@ -150,6 +150,8 @@ class Endpoint:
     """Addresses one model's requests to `host`. `profile_host` is whose rules apply there."""
 
     credentials: CredentialSource | None = None
+    #: A file of certificates that the provider's own settings name.
+    ca_bundle = ""
     _headers: Mapping[str, str] = {}
 
     def __init__(

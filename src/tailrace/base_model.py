@@ -79,7 +79,8 @@ class BaseModel:
             self._protocol.name, endpoint.host, model, endpoint.profile_host
         )
         self._credentials = endpoint.credentials if credentials is None else source_of(credentials)
-        self._sender = _sender_for(http_client, isinstance(self._host, BlockingHost))
+        blocking = isinstance(self._host, BlockingHost)
+        self._sender = _sender_for(http_client, blocking, endpoint.ca_bundle)
         self._endpoint = endpoint
         self._upstream = Upstream(self._protocol, self._sender, endpoint.address)
 
@@ -154,9 +155,9 @@ class BaseModel:
             return await engine.answer(lambda reply, _: question.read(reply, turn), again)
 
 
-def _sender_for(client: Any, blocking: bool) -> Sender:
+def _sender_for(client: Any, blocking: bool, ca_bundle: str) -> Sender:
     if client is None:
-        return DefaultSender(blocking)
+        return DefaultSender(blocking, ca_bundle)
     if not hasattr(client, "build_request") or hasattr(client, "aclose") == blocking:
         kind = "Client" if blocking else "AsyncClient"
         raise InvalidRequest(f"http_client must be an httpx or httpx2 {kind}")

@@ -1,6 +1,7 @@
 """`bedrock:` models: where their requests go, and how they are signed."""
 
 import json
+import ssl
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import anthropic
 import boto3
 import botocore
 import pytest
+import trustme
 from botocore.config import Config
 from click.testing import CliRunner
 
@@ -200,3 +202,25 @@ def test_botocore_is_not_imported_on_the_event_loop(serve, home):
     home.paste(default="KEY")
     command = [sys.executable, "-c", _WATCH_IMPORTS, serve(checking("Hi.")).url]
     assert subprocess.check_output(command, text=True, timeout=60) == "Hi. tailrace-mint\n"
+
+
+@pytest.mark.parametrize("place", ["variable", "profile"])
+async def test_the_ca_bundle_is_trusted(serve, home, monkeypatch, place):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    options = {"base_url": serve("Hi.", tls=tls).url, "api_key": "key"}
+    bundle = str(home.folder / "ca.pem")
+    if place == "variable":
+        monkeypatch.setenv("AWS_CA_BUNDLE", bundle)
+    else:
+        home.write("config", f"[default]\nca_bundle = {bundle}")
+    with tailrace.SyncModel(f"bedrock:{MODEL}", **options) as model:
+        with pytest.raises(tailrace.InvalidRequest, match="CA bundle"):
+            model.complete("Hi?")
+        home.write("ca.pem", authority.cert_pem.bytes().decode())
+        assert model.complete("Hi?").text == "Hi."
+    async with tailrace.Model(f"bedrock:{MODEL}", **options) as model:
+        assert (await model.complete("Hi?")).text == "Hi."
+    async with tailrace.Model("other", **options) as model:
+        with pytest.raises(tailrace.ConnectionFailed, match="certificate"):
+            await model.complete("Hi?")

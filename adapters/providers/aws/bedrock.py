@@ -60,6 +60,7 @@ class BedrockEndpoint(Endpoint):
             path = f"{base.path}/model/{path_segment(model, ':')}/invoke-with-response-stream"
             self._url = base._replace(netloc=self.host, path=path).geturl()
         self.profile_host = self.host if at_aws else home
+        self.ca_bundle = config.ca_bundle() if base.scheme == "https" else ""
         self._scope = Scope(region, at_aws.service if at_aws else "bedrock")
         # A key from the environment goes only where the environment says.
         if api_key is None and credentials is None and (at_aws or not base_url):

@@ -8,7 +8,7 @@ import os
 import re
 from contextlib import suppress
 
-from tailrace.adapters.providers.login_files import FileState, file_state
+from tailrace.adapters.file_state import FileState, file_state
 from tailrace.pipeline.errors import InvalidRequest
 
 Section = dict[str, str]

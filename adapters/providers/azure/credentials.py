@@ -10,7 +10,7 @@ from inspect import isawaitable
 from pathlib import Path
 from typing import Any
 
-from tailrace.adapters.providers.login_files import file_state
+from tailrace.adapters.file_state import file_state
 from tailrace.pipeline.credentials import CredentialSource, LoginRequired, NotLoggedIn, Token
 from tailrace.pipeline.errors import AuthError, Error, ProviderError
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tailrace.adapters.providers.login_files import file_state
+from tailrace.adapters.file_state import file_state
 from tailrace.pipeline.credentials import CredentialSource, LoginRequired, Token
 from tailrace.pipeline.errors import AuthError, Error, ProviderError
 

@@ -1,4 +1,4 @@
-"""Tells when the files of a cloud's login have been rewritten."""
+"""Tells when a file, such as a login or a bundle of certificates, has been rewritten."""
 
 import os
 from typing import NamedTuple
