@@ -139,6 +139,7 @@ class _History:
         self._call_ids: dict[str, str] = {}
 
     def plain(self, given: Sequence[Message]) -> tuple[Message, ...]:
+        given = list(map(self._with_marker_inside, given)) if self._markers else given
         lead = next((n for n, m in enumerate(given) if m.role not in _SYSTEM), len(given))
         # Many chat templates take only one system message.
         system = self._blocks(block for message in given[:lead] for block in message.blocks)
@@ -159,6 +160,15 @@ class _History:
         if wire is None or wire.data.keys().isdisjoint(self._markers):
             return None
         return Wire(wire.protocol, {k: wire.data[k] for k in self._markers if k in wire.data})
+
+    def _with_marker_inside(self, message: Message) -> Message:
+        """Move a whole message's cache marker to its last block."""
+        if (wire := self.markers(message.wire)) is None or not message.blocks:
+            return message
+        *blocks, last = message.blocks
+        return replace(
+            message, blocks=(*blocks, last if type(last) is Opaque else replace(last, wire=wire))
+        )
 
     def _blocks(self, given: Iterable[Block]) -> tuple[Block, ...]:
         blocks = []

@@ -350,3 +350,13 @@ async def test_a_list_is_not_asked_of_a_format_that_gives_only_objects(through):
     sent = (await send(generationConfig=config)).sent
     assert "text" not in sent
     assert '{"type":"array"}' in sent["input"][0]["content"]
+
+
+async def test_cache_markers_stay_on_messages_images_and_replies(through):
+    mark = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}"}, **mark}
+    history = [{"role": "system", "content": "Rules", **mark}, {"role": "user", "content": [image]}]
+    history += [{"role": "assistant", "content": [{"type": "text", "text": "Hm", **mark}]}, USER]
+    sent = (await (await through("chat", "anthropic", model=CLAUDE))(messages=history)).sent
+    marked = [sent["system"][0], *(message["content"][0] for message in sent["messages"][:2])]
+    assert all(block.items() >= mark.items() for block in marked)
