@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from operator import attrgetter
 from time import monotonic
 from typing import Any
 
@@ -21,7 +20,6 @@ from tailrace.pipeline.run.deadlines import Watch
 from tailrace.pipeline.turn import Turn
 
 _DECODING_ERRORS = (Error, ShapeError, ReportedFailure)
-_text_of = attrgetter("text")
 
 
 class Reader:
@@ -169,7 +167,7 @@ class Reader:
         finally:
             blocks.events += [d for d in deltas if d.index >= 0] if self.decoder.working else deltas
         if deltas:
-            blocks.charge(sum(map(len, map(_text_of, deltas))) + DELTA_OVERHEAD * len(deltas))
+            blocks.charge(len("".join([d.text for d in deltas])) + DELTA_OVERHEAD * len(deltas))
         return len(deltas)
 
     def _push_deltas(self, deltas: list[Event]) -> list[Event]:

@@ -96,7 +96,7 @@ class Stream(_BaseStream):
     def __anext__(self) -> Awaitable[Event]:
         if self._progress.abandoned:
             return self._refuse()
-        return self._events.__anext__()
+        return anext(self._events)
 
     async def _refuse(self) -> Event:
         await self._events.aclose()
