@@ -1,6 +1,7 @@
 """What an agent sends: a system prompt, 15 tools and a long history, all as plain dicts."""
 
 import json
+from itertools import starmap
 from typing import NamedTuple
 
 from benchmarks.workloads import TOOL, workload
@@ -124,6 +125,25 @@ async def agent_input(protocol: str, seed: int, calls: int = 60, thinks: bool = 
             [{"role": "system", "content": SYSTEM}, *items], declared(protocol, TOOLS), None
         )
     return Input(items, declared(protocol, TOOLS), SYSTEM)
+
+
+def as_dumped(protocol: str, given: Input) -> Input:
+    """Give the history the optional fields and lists of parts that an SDK's objects dump."""
+
+    def dumped(number: int, item: dict) -> dict:
+        role, content = item.get("role"), item.get("content")
+        if protocol == "anthropic":
+            parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+            results = [part | {"is_error": False} for part in parts if "tool_use_id" in part]
+            return item | {"content": results or parts}
+        if protocol == "chat":
+            return item | {"refusal": None, "annotations": []} if role == "assistant" else item
+        if role == "assistant":
+            part = {"type": "output_text", "text": content, "annotations": []}
+            return item | {"id": f"msg_{number}", "status": "completed", "content": [part]}
+        return item | {"id": f"fc_{number}", "status": "completed"} if "name" in item else item
+
+    return given._replace(messages=list(starmap(dumped, enumerate(given.messages))))
 
 
 def damaged(given: Input) -> Input:

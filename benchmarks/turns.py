@@ -14,7 +14,15 @@ from unittest import mock
 
 import tailrace
 from benchmarks import clients, wire
-from benchmarks.agent import Input, agent_input, damaged, history, history_in, wire_history
+from benchmarks.agent import (
+    Input,
+    agent_input,
+    as_dumped,
+    damaged,
+    history,
+    history_in,
+    wire_history,
+)
 from benchmarks.clients import FLOOR, SDKS, TAILRACE
 from benchmarks.measure import Run, compare, microseconds
 from benchmarks.workloads import workload
@@ -127,6 +135,8 @@ async def agent_turns(run: Run) -> None:
                 ratio = costs[name] / costs[plain]
                 run.at_most(f"{protocol}, {kind}: {name} / {plain}", ratio, 1.2, 2.5)
 
+        if protocol != "gemini":
+            await _agent_turn(run, "as SDKs dump it", _AGENTS, protocol, as_dumped(protocol, given))
         if not (run.quick and protocol == "gemini"):
             await _agent_turn(run, "6 lost results", _AGENTS, protocol, damaged(given))
             await _growing(run, protocol)

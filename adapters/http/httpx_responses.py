@@ -80,10 +80,9 @@ class BlockingResponse(_HttpxResponse):
         super().__init__(response, watch, library)
         self._socket = _own_socket(response)
         self._chunks = self._read_all()
-        self.read = self._read
         self._timer = _thread_timer(watch, self)
 
-    async def _read(self) -> bytes:
+    async def read(self) -> bytes:
         return next(self._chunks, b"")
 
     def _body(self) -> Any:
@@ -268,7 +267,6 @@ class AsyncioResponse(_AsyncResponse):
         self._loop = asyncio.get_running_loop()
         self._reader: asyncio.Task[Any] | None = None
         self._timer = DeadlineTimer(watch, self, self._loop.call_later)
-        self.read = self._read
 
     def is_reading(self) -> bool:
         return self._reader is not None
@@ -278,7 +276,7 @@ class AsyncioResponse(_AsyncResponse):
         if self._reader is not None:
             self._reader.cancel()
 
-    async def _read(self) -> bytes:
+    async def read(self) -> bytes:
         if self._error is not None:
             raise self._error
         task = self._reader = asyncio.current_task(self._loop)

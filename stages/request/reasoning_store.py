@@ -26,6 +26,7 @@ from tailrace.pipeline.turn import Turn
 from tailrace.stages.request.restoring import Reasoned, has_reasoning, with_reasoning
 
 _canonical = msgspec.msgpack.Encoder(order="sorted").encode
+_decode_reply = msgspec.json.Decoder(Message).decode
 # Images and server-side results can be large, so only their places are stored.
 _ANY_OTHER_BLOCK = Opaque("", Wire("", {}))
 # Stored too, since such a reply must not be given the reasoning of another that reads the same.
@@ -131,7 +132,7 @@ class Conversation:
     def read(self, values: Sequence[bytes | None]) -> dict[str, Message | None]:
         """Return the replies that a store has for `keys`. One that had no reasoning is None."""
         return {
-            key: None if value == _NO_REASONING else msgspec.convert(loads(value), Message)
+            key: None if value == _NO_REASONING else _stored_reply(value)
             for key, value in zip(self.keys, values, strict=True)
             if value is not None and value != AMBIGUOUS
         }
@@ -153,6 +154,13 @@ class Conversation:
             said = f"the model needs the reasoning of {missed} turns, which is not stored"
             turn.notify_once("reasoning_missing", said)
         return messages
+
+
+def _stored_reply(value: bytes) -> Message:
+    try:
+        return _decode_reply(value)
+    except ValueError:  # It may hold half of a surrogate pair.
+        return msgspec.convert(loads(value), Message)
 
 
 def _blocks_of(run: list[Message]) -> list[Block]:

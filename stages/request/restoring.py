@@ -49,11 +49,11 @@ def _standard(signature: str) -> str:
 
 
 def _signatures(blocks: Iterable[Block]) -> set[str]:
-    return {_standard(b.signature) for b in blocks if isinstance(b, Reasoned) and b.signature}
+    return {_standard(signature) for b in blocks if (signature := getattr(b, "signature", ""))}
 
 
 def _thinking(blocks: Iterable[Block]) -> list[Thinking]:
-    return [block for block in blocks if isinstance(block, Thinking)]
+    return [block for block in blocks if type(block) is Thinking]
 
 
 def _signed_fields(message: Message) -> Json:
@@ -61,7 +61,8 @@ def _signed_fields(message: Message) -> Json:
 
     Some protocols keep signed reasoning in a message's own fields, beside its text.
     """
-    fields = message.wire.data if message.wire else {}
+    if not (fields := message.wire and message.wire.data):
+        return {}
     named = (name for name in fields if "reasoning" in name or "thinking" in name)
     return {name: fields[name] for name in named if fields[name] and type(fields[name]) is not str}
 
@@ -74,16 +75,17 @@ def _form(block: Thinking) -> str:
 def _lacks_thinking(
     given: list[Block], original: Message, missing: set[str], has_fields: bool
 ) -> bool:
-    stored = _thinking(original.blocks)
-    kept = [b for b in _thinking(given) if b.text.strip() or b.signature or b.wire or has_fields]
-    if not _signatures(kept) <= _signatures(stored):
+    stored, own = _thinking(original.blocks), _thinking(given)
+    kept = [b for b in own if b.text.strip() or b.signature or b.wire or has_fields]
+    kept_signatures, stored_signatures = _signatures(kept), _signatures(stored)
+    if not kept_signatures <= stored_signatures:
         return False  # The runtime has moved a signature here, so this thinking must stay.
-    if not missing.isdisjoint(_signatures(stored)):
+    if not missing.isdisjoint(stored_signatures):
         return True
     # A signature that the runtime has moved to another block must not be sent twice.
-    if not _signatures(stored) <= _signatures(kept) and not has_fields:
+    if not stored_signatures <= kept_signatures and not has_fields:
         return False
-    wanted = [b for b in stored if b.text.strip() or b.tags or b.wire or not _thinking(given)]
+    wanted = [b for b in stored if not own or b.text.strip() or b.tags or b.wire]
     return not set(map(_form, wanted)) <= set(map(_form, kept))
 
 
@@ -150,6 +152,8 @@ def _with_texts_apart(
     given: list[Block], original: Message, missing: set[str], with_thinking: bool
 ) -> list[Block]:
     """Cut text as the model did, if a signature or thinking belongs where it has been joined."""
+    if Text not in map(type, given):
+        return given
     texts, stored = (
         [b for b in blocks if isinstance(b, Text) and _is_said(b)]
         for blocks in (given, original.blocks)

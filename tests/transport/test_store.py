@@ -406,3 +406,14 @@ def test_the_memory_store_drops_what_was_used_longest_ago():
     assert store.get(list("abcd")) == [value, value, None, value]
     store.set("huge", value * 9)
     assert store.get([*"abd", "huge"]) == [value, value, value, None]
+
+
+def test_a_huge_number_and_half_a_surrogate_pair_do_not_lose_the_reasoning(connect, serve):
+    call = ToolCall("call_1", "weather", {"days": 2**70})
+    provider, client = serve(Answer(Thinking("Cut \ud83d", "c2lnbmVk"), call), "Done."), connect()
+    client.ask(provider, "anthropic")
+    used = {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
+    result = {"type": "tool_result", "tool_use_id": call.id, "content": "Rain."}
+    said = {"role": "assistant", "content": [used]}, {"role": "user", "content": [result]}
+    client.ask(provider, "anthropic", fields=history("anthropic", *said))
+    assert provider.requests[-1].json["messages"][1]["content"][0]["signature"] == "c2lnbmVk"
