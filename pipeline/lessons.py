@@ -20,6 +20,8 @@ class Lesson(NamedTuple):
     for_this_turn: Mapping[str, Any] = {}
     #: What the operator is told if the settings leave the request as it was.
     advice: str = ""
+    #: The settings change the URL, so the same body is worth sending again.
+    moves: bool = False
 
 
 def lesson(kind: RepairKind, lasts: bool, **settings: Any) -> Lesson:

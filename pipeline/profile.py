@@ -75,6 +75,7 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sampling: When = "always"
     temperature_with_top_p: bool = True
     takes_tools: bool = True
+    streams_tools: bool = True
     runs_tools: bool = False
     web_search: bool = False
     forced_tools: When = "always"

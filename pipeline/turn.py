@@ -100,6 +100,8 @@ class Turn:
         self.takes_invalid_calls = False
         #: The reply is written in a protocol again, so a block's end cannot be put off alone.
         self.keeps_order = False
+        #: The door chooses the URL, and another one would give the reply whole.
+        self.may_ask_whole = False
         #: Says whether the last attempt may have had an effect, which another would repeat.
         self.may_have_acted: Callable[[], bool] = _never
         #: Returns the URL's path and the keys that the request goes with. Lessons are kept by it.

@@ -73,6 +73,8 @@ class Protocol(NamedTuple):
     base_path: str = ""
     #: What a URL's query must have for a stream to come in `framer`'s framing.
     stream_query: tuple[tuple[str, str], ...] = ()
+    #: The end of `path` without which the reply comes whole.
+    stream_suffix: str = ""
     #: Whether the runtime, and not its SDK, parses a call's arguments.
     arguments_are_text: bool = False
     has_developer_role: bool = False

@@ -230,7 +230,14 @@ class Endpoint:
             headers["authorization"], secrets = f"Basic {basic}", (*secrets, basic)
         elif secret is None and self._needs_key:
             raise AuthError(f"no API key: set {' or '.join(self._variables)}, or pass api_key")
-        return Address(self._url, headers, body, secret, secrets)
+        url, suffix = self._url, self.protocol.stream_suffix
+        turn.may_ask_whole = bool(suffix and turn.request.tools)
+        if turn.may_ask_whole and not turn.profile.streams_tools:
+            if turn.repair("parameter_refused", "asked for a whole reply, since there are tools"):
+                path, mark, query = url.partition("?")
+                url = path.removesuffix(suffix) + mark + query
+                headers["accept"] = "application/json"
+        return Address(url, headers, body, secret, secrets)
 
     def _key(self) -> Secret | None:
         variable = next((name for name in self._variables if os.environ.get(name, "").strip()), "")

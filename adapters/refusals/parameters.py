@@ -98,6 +98,12 @@ def tool_options(complaint: Complaint) -> Iterator[Lesson]:
         yield field_lesson(*empty, *options)
 
 
+def tools_in_a_stream(complaint: Complaint) -> Iterator[Lesson]:
+    """Ask for the reply whole, where a model calls tools only then."""
+    if complaint.turn.may_ask_whole and complaint.says(r"support tool use in streaming"):
+        yield Lesson("parameter_refused", {"streams_tools": False}, moves=True)
+
+
 def thinking_style(complaint: Complaint) -> Iterator[Lesson]:
     """Ask in the other way, where a model takes only a budget or only adaptive thinking."""
     thinking = complaint.body.get("thinking")

@@ -21,6 +21,7 @@ _MENDS: tuple[_Mend, ...] = (
     tools.tool_names,
     tools.tool_schemas,
     parameters.tool_options,
+    parameters.tools_in_a_stream,
     parameters.thinking_style,
     stray_fields.item_ids,
     stray_fields.stray_fields,

@@ -415,3 +415,22 @@ def test_claudes_signed_thinking_crosses_protocols(serve, protocols, redacted):
     with provider.sync_model(NOVA, "bedrock") as model:
         model.complete(history, tools=tools)
     assert b"c2lnbmVk" not in provider.requests[2].content
+
+
+def test_a_model_that_streams_no_tools_is_asked_for_a_whole_reply(serve):
+    refused = refusal("This model doesn't support tool use in streaming mode.")
+    answer = Answer(ToolCall("a", "f", "{}"))
+    provider = serve(
+        lambda r: refused if "toolConfig" in r.json and "-stream" in r.path else answer
+    )
+    with provider.sync_model("meta.llama3-3-70b-instruct-v1:0", "bedrock") as model:
+        for _ in range(2):
+            assert model.complete("Hi", tools=[{"name": "f"}]).tool_calls[0].name == "f"
+        model.complete("Hi")
+    assert [r.path.endswith("-stream") for r in provider.requests] == [True, False, False, True]
+
+    session = boto3.Session("id", "secret", region_name="us-east-1")
+    client = session.client("bedrock-runtime", endpoint_url=provider.url)
+    with closing(client), pytest.raises(client.exceptions.ValidationException):
+        tailrace.wrap_boto3(client).converse_stream(modelId="m", **provider.requests[0].json)
+    assert len(provider.requests) == 5

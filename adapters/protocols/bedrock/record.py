@@ -12,6 +12,7 @@ BEDROCK = Protocol(
     "bedrock",
     routes=(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?$",),
     path=lambda model: f"/model/{path_segment(model, safe='')}/converse-stream",
+    stream_suffix="-stream",
     codec=CODEC,
     decoder=ConverseDecoder,
     encoder=ConverseEncoder,

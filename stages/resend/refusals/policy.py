@@ -65,7 +65,7 @@ class MendPolicy(Policy):
         turn = self.turn
         refused = [*turn.state.get(MendPolicy, ()), trial.refused.body]
         try:
-            is_new = trial.refused.rewrite(turn) not in refused
+            is_new = trial.lesson.moves or trial.refused.rewrite(turn) not in refused
         except InvalidRequest:  # The mend has made something that the protocol cannot say.
             is_new = False
         if not is_new:
