@@ -61,7 +61,7 @@ async def gateway(run: Run) -> None:
         name: run.server.url("chat", "prose", case.tokens, case.milliseconds)
         for name, case in _CASES.items()
     }
-    starters = {TAILRACE: programs.tailrace}
+    starters = {TAILRACE: programs.tailrace, "bare aiohttp": programs.bare_aiohttp}
     starters |= {"nginx": programs.nginx} if programs.NGINX.exists() else {}
     starters |= _PEERS if os.environ.get("TAILRACE_BENCH_PEERS") else {}
     with ExitStack() as stack:

@@ -122,6 +122,16 @@ def tailrace(upstreams: dict[str, str]):
 
 
 @contextmanager
+def bare_aiohttp(upstreams: dict[str, str]):
+    port = free_port()
+    command = [sys.executable, ROOT / "benchmarks/gateway_floor.py", port, json.dumps(upstreams)]
+    with program(command, {}, port) as (process, _):
+        yield {
+            name: Door(f"http://127.0.0.1:{port}/{name}", MODEL, process.pid) for name in upstreams
+        }
+
+
+@contextmanager
 def nginx(upstreams: dict[str, str]):
     port, address = free_port(), next(iter(upstreams.values())).split("/")[2]
     places = "".join(
