@@ -189,8 +189,12 @@ def _wires(holder: Message | Tool | Block) -> Iterator[Wire]:
         for block in holder.blocks:
             if type(block) is ToolResult:
                 yield from _wires(block)
-            elif block.wire is not None:
-                yield block.wire
+            elif (wire := block.wire) is not None:
+                yield wire
+                # A search result or a document has blocks of its own, whose markers count too.
+                parts = wire.data.get("content") or lookup(wire.data, "source", "content")
+                if type(parts) is list and type(block) is not Text:
+                    yield from (Wire(wire.protocol, part) for part in parts if type(part) is dict)
 
 
 def _fitted(wanted: list[_Marker], written: list[_Marker], turn: Turn) -> list[_Marker]:

@@ -11,7 +11,7 @@ import tailrace
 from tailrace import Message, Text, Thinking, Tool, ToolCall
 from tailrace.testing import Provider, Raw
 from tests.engine.doors import each_sending_door, post
-from tests.helpers import WEATHER, each_protocol, path_of
+from tests.helpers import WEATHER, each_protocol, path_of, request_body
 
 FIELDS = ("cache_control", "cachePoint", "prompt_cache_breakpoint")
 SHORT = {"type": "ephemeral"}
@@ -339,3 +339,14 @@ def test_a_transport_places_the_same_markers_as_a_model(provider, send, protocol
         http.post(provider.url + provider.requests[-1].path, json=plain).raise_for_status()
     assert provider.requests[-1].json == marked
     assert len(marks(marked)) == 4
+
+
+@pytest.mark.parametrize("kind", ["search_result", "document"])
+def test_markers_inside_a_block_are_the_callers_too(serve, kind):
+    marker = {"type": "ephemeral", "ttl": "1h"}
+    inner = {"content": [{"type": "text", "text": "a", "cache_control": marker}] * 4}
+    fields = {"source": {"type": "content", **inner}} if kind == "document" else inner
+    messages = [{"role": "user", "content": [{"type": kind, **fields}]}]
+    body, provider = request_body("anthropic") | {"system": "s", "messages": messages}, serve("a")
+    post(provider, "anthropic", body, cache="auto")
+    assert provider.requests[0].json == body
