@@ -217,11 +217,11 @@ def test_settings_and_rarer_parts_are_masked_and_keep_their_shape(serve):
     body["messages"] += [
         {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "c", "content": "x"},
-        {"role": "user", "content": [{"type": "file", "file": script}, video]},
+        {"role": "user", "name": KEY, "content": [{"type": "file", "file": script}, video]},
     ]
     body["tools"] = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
     body |= {"user": KEY, "metadata": {"a": KEY, "b": "c"}, "documents": [{"snippet": SAID}]}
-    post(provider, "chat", body, stages=[REDACT])
+    post(provider, "chat", body | {"stop": [KEY, "END"]}, stages=[REDACT])
     (sent,) = provider.requests
     assert b"Zq8" not in sent.content
     assert encoded(MASKED).encode() in sent.content

@@ -2,6 +2,9 @@
 
 `re` cannot say whether a search looked at the end of its input, so the pattern is rewritten to
 succeed whenever it does. That takes `re`'s own parser, which has no public name.
+
+The partial matching of the `regex` package will not do: it prefers any full match, so it finds `b`
+for `abcd|b` in "abc", and would let the start of a secret go.
 """
 
 import re

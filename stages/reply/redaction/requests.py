@@ -18,19 +18,21 @@ from tailrace.pipeline.messages import (
     ToolCall,
     ToolResult,
     Value,
+    Wire,
 )
 from tailrace.pipeline.request import Request, Tool
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.reply.redaction.masker import Masker, signs_its_text
 from tailrace.stages.rewriting import same
 
+T = TypeVar("T")
 V = TypeVar("V", bound=Value)
 _BINARY = re.compile(r"image/(?!svg)|audio/|video/|application/pdf")
 _NOTE = "[Media left out: its URL held text that is masked]"
 
 
 def masked_request(request: Request, masker: Masker, turn: Turn) -> Request:
-    output, user = request.output, request.user
+    output, user, stop = request.output, request.user, request.stop
     try:
         messages = [_masked_message(message, masker, turn) for message in request.messages]
         return edited(
@@ -38,6 +40,7 @@ def masked_request(request: Request, masker: Masker, turn: Turn) -> Request:
             messages=_kept(request.messages, messages),
             tools=_kept(request.tools, [_masked_tool(tool, masker) for tool in request.tools]),
             native_tools=tuple(masker.settings(request.native_tools)),
+            stop=_kept(stop, [text if masker.plain(text) is text else None for text in stop]),
             user=user and masker.plain(user),
             output=output and edited(output, schema=masker.settings(output.schema)),
             wire=masker.wire(request.wire, only_prose=True),
@@ -98,7 +101,11 @@ def _masked_message(message: Message, masker: Masker, turn: Turn) -> Message | N
         blocks.append(new)
     if message.blocks and not blocks:
         return None
-    return edited(message, blocks=_kept(message.blocks, blocks), wire=masker.wire(message.wire))
+    wire = masker.wire(message.wire)
+    if wire and message.role != "tool":  # A speaker's name may not have a mask's brackets.
+        if masker.fields(name := wire.data.get("name")) is not name:
+            wire = Wire(wire.protocol, {k: v for k, v in wire.data.items() if k != "name"})
+    return edited(message, blocks=_kept(message.blocks, blocks), wire=wire)
 
 
 def _masked_tool(tool: Tool, masker: Masker) -> Tool:
@@ -124,5 +131,5 @@ def _masked_data(media: Media, masker: Masker) -> str:
     return base64.b64encode(masked.encode(errors="surrogateescape")).decode()
 
 
-def _kept(old: tuple[V, ...], new: list[Any]) -> tuple[V, ...]:
+def _kept(old: tuple[T, ...], new: list[Any]) -> tuple[T, ...]:
     return old if same(old, new) else tuple(item for item in new if item is not None)
