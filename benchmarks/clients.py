@@ -213,9 +213,6 @@ async def sync_sdk(protocol, url, transport=None):
         yield turn
 
 
-openai_sync_sdk = sync_sdk
-
-
 @asynccontextmanager
 async def pydantic_ai(protocol, url):
     from pydantic_ai import ModelRequest, PartDeltaEvent, PartStartEvent, ToolDefinition

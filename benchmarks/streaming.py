@@ -238,8 +238,8 @@ async def transports(run: Run) -> None:
                 0.9,
             )
     sync = {
-        "stock": clients.openai_sync_sdk,
-        "Transport()": partial(clients.openai_sync_sdk, transport=tailrace.Transport),
+        "stock": clients.sync_sdk,
+        "Transport()": partial(clients.sync_sdk, transport=tailrace.Transport),
         "SyncModel": clients.tailrace_sync_model,
     }
     costs = microseconds(

@@ -146,7 +146,7 @@ async def _agent_turn(run: Run, name, contestants, protocol, given: Input, kind=
     ready = {who: given_input(client, **given._asdict()) for who, client in contestants.items()}
     repeat = {
         "rounds": run.rounds(9),
-        "turns": 1 if protocol == "gemini" else 3 if run.quick else 9,
+        "turns": 1 if protocol == "gemini" else 5 if run.quick else 9,
     }
     costs = microseconds(await compare(run, ready, protocol, kind, ANSWER, **repeat))
     run.record(f"{protocol}, {name}", costs, "µs CPU/turn")
