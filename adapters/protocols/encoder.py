@@ -1,5 +1,6 @@
 """What all reply encoders share. An encoder writes any protocol's events in its own."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,6 +18,9 @@ from tailrace.pipeline.errors import ProviderError
 from tailrace.pipeline.jsontext import dumps, loads
 from tailrace.pipeline.messages import Block, Finish, Json, Message, Text, Thinking, ToolCall, Usage
 from tailrace.pipeline.turn import Turn
+
+#: Stands for the text in a frame. It is random, since a client chooses the name of the model there.
+_HOLE = os.urandom(16).hex()
 
 
 class Encoder(ABC):
@@ -46,6 +50,8 @@ class Encoder(ABC):
         self.reply = Accumulator()
         self.is_relaying = False
         self.is_vetted = is_vetted(turn)
+        #: A block's index, and what stands before and after the text in the frames of its deltas.
+        self._stencil = -1, b"", b""
 
     @abstractmethod
     def payloads(self, events: list[ev.Event], frames: Sequence[Json]) -> Iterable[Json | bytes]:
@@ -64,6 +70,16 @@ class Encoder(ABC):
         """Return the frames for these events. `frames` are the provider's own that held them."""
         self.reply.add(events)
         return list(map(self._frame, self.payloads(events, frames)))
+
+    def encode_more(self, delta: ev.BlockDelta) -> bytes:
+        """Return the frame that `encode` would, for prose that follows a delta of its own block."""
+        self.reply.add((delta,))
+        index, head, tail = self._stencil
+        if index != delta.index:
+            (payload,) = self.more_payloads(type(delta)(delta.index, _HOLE))
+            head, tail = self._frame(payload).split(dumps(_HOLE))
+            self._stencil = delta.index, head, tail
+        return head + dumps(delta.text) + tail
 
     def encode_whole(self, message: Message, given: Any = None) -> Json:
         """Return a reply as one JSON body. `given` is the provider's own, which it may edit."""
@@ -123,6 +139,10 @@ class Encoder(ABC):
         return {"type": name.decode(errors="replace"), **payload} if is_named else payload
 
     # For subclasses
+
+    def more_payloads(self, delta: ev.BlockDelta) -> Iterable[Json | bytes]:
+        """Write a delta for `encode_more`, without any field that differs from frame to frame."""
+        return self.payloads([delta], ())
 
     def vetted(self, fields: Json) -> Json:
         """Return what may be kept of a provider's fields, now that the reply is over."""

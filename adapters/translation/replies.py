@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import groupby
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -56,6 +57,10 @@ class ReplyWriter:
     def write(self, events: list[ev.Event]) -> bytes:
         """Return the frames for these events. Raises `MalformedStream` for a call with no form."""
         rewriter, encoder = self._rewriter, self._encoder
+        # At production pace a read is mostly one more delta of the open block.
+        if len(events) == 1 and (delta := rewriter.more(events[0])) is not None:
+            self._sent += 1
+            return encoder.framer.join([encoder.encode_more(delta)])
         rewriter.follow(events)
         if not (written := rewriter.written):
             return b""
@@ -137,6 +142,19 @@ class _Rewriter:
         """Name the reply. Clients group messages by id, and keep reasoning only for their model."""
         model = self._client.model or self._turn.target.model
         return ev.Metadata(self._client.reply_id, model, self._upstream.usage)
+
+    def more(self, event: Any) -> ev.BlockDelta | None:
+        """Follow an event if it only adds to the open block, and return what it becomes."""
+        kind = self._open
+        if kind is None or type(event) is not kind or not (text := event.text):
+            return None
+        if kind is ev.TextDelta:
+            if self._has_ended:
+                return None
+            self._pieces.append(text)
+            self._length += len(text)
+        self._upstream.add((event,))
+        return kind(self._count, text)
 
     def follow(self, events: list[ev.Event]) -> None:
         self._upstream.add(events)

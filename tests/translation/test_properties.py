@@ -1,12 +1,13 @@
 """Properties of translation, with no I/O."""
 
 import contextlib
+import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace import InvalidRequest, Message, Text, Thinking, ToolCall, Usage
+from tailrace import InvalidRequest, Message, Text, Thinking, ToolCall, TruncatedStream, Usage
 from tailrace.adapters.translation.clients import client_for
 from tailrace.adapters.translation.replies import ReplyWriter
 from tailrace.adapters.translation.requests import translate
@@ -75,6 +76,24 @@ def test_a_reply_reads_the_same_and_comes_back_exactly(protocol, drawn, step):
     (back,) = translate(client_for(protocol)(body, "asked"), TARGET).messages
     assert list(map(essence, back.blocks)) == list(map(essence, original))
     assert back.origin == TARGET.origin
+
+
+@pytest.mark.parametrize("protocol", CLIENTS)
+@settings(max_examples=25)
+@given(blocks, st.sampled_from(["", "\ud83d"]))
+def test_the_shortcut_for_one_more_delta_writes_the_same_bytes(protocol, drawn, odd):
+    quick = writer_for(protocol)
+    plain = writer_for(protocol)
+    plain._rewriter.more = lambda _: None
+    plain._client.reply_id = quick._client.reply_id
+    for event in events_of(Text(f"so{odd}me"), *with_calls(drawn), size=1):
+        assert timeless(quick.write([event])) == timeless(plain.write([event]))
+    for error in (None, TruncatedStream("cut")):
+        assert timeless(quick.finish(error)) == timeless(plain.finish(error))
+
+
+def timeless(data):
+    return re.sub(rb'"created(_at)?":\d+', b"", data)
 
 
 @pytest.mark.parametrize("protocol", CLIENTS)

@@ -130,6 +130,14 @@ class ResponsesEncoder(Encoder):
             yield {**frame, "sequence_number": self._sequence}
             self._sequence += 1
 
+    def more_payloads(self, delta: ev.BlockDelta) -> Iterator[Json]:
+        return self._delta(delta)
+
+    def encode_more(self, delta: ev.BlockDelta) -> bytes:
+        number = self._sequence or 0
+        self._sequence = number + 1
+        return b'%b,"sequence_number":%d}' % (super().encode_more(delta)[:-1], number)
+
     def _frames(self, frames: Sequence[Json], events: list[ev.Event]) -> Iterator[Json]:
         for frame in frames:
             yield from self._note_frame(frame)
