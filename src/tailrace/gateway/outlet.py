@@ -36,6 +36,8 @@ class Outlet:
         self._user_agent = incoming.headers.get("user-agent", "")
         self._turn: Turn | None = None
         self._response: web.StreamResponse | None = None
+        #: Takes a chunked body, once that has begun. aiohttp's writer costs three calls a token.
+        self._direct: asyncio.Transport | None = None
         #: The keep-alive that is being written. The loop holds a task only weakly.
         self._beat: asyncio.Task[None] | None = None
         self._takes_keep_alives = incoming.streams and all(
@@ -100,7 +102,7 @@ class Outlet:
         self._takes_keep_alives &= is_read  # Bytes that no stage reads may stop inside an event.
         # Each write is a system call, so the last bytes go with the body's end, and a reply that
         # has all come already goes with its headers too.
-        last, write = b"", self._request.writer.write
+        last, connection = b"", self._request.protocol
         async with aclosing(body.chunks) as chunks:
             if reply is None or not reply.chain.over:
                 await self._begin(answer)
@@ -108,11 +110,14 @@ class Outlet:
                 async for chunk in chunks:
                     if is_read and turn.ended_at is not None:
                         last += chunk
+                        continue
+                    if (direct := self._direct) and chunk and not direct.is_closing():
+                        direct.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+                        if connection.writing_paused:
+                            await self._request.writer.drain()
                     else:
-                        if self._response is None:
-                            await self._begin(answer)
-                        await write(chunk)
-                        self._has_written = True
+                        await (await self._begin(answer)).write(chunk)
+                    self._has_written = True
             except Error as error:
                 await (await self._begin(answer)).write(last)
                 is_passed_on = isinstance(error, ProviderError) and error.body is not None
@@ -141,6 +146,8 @@ class Outlet:
                 self._response.force_close()
                 self._reset_on_close(True)
             await self._response.prepare(self._request)
+            if self._response.headers.get("transfer-encoding") == "chunked":
+                self._direct = self._request.transport
         return self._response
 
     def _patience(self) -> int:
