@@ -12,6 +12,11 @@ _COMMON = frozenset(
     {"type", "enum", "anyOf", "$ref", "title", "description", "items", "format", *DEFINITIONS}
     | {"properties", "required", "additionalProperties"}
 )
+_KEYWORD_TYPES: dict[str, type] = {
+    **dict.fromkeys(("properties", *DEFINITIONS), dict),
+    **dict.fromkeys(("allOf", "anyOf", "oneOf", "prefixItems", "enum", "required"), list),
+    **dict.fromkeys(("$ref", "format"), str),
+}
 _BOUNDS = {"minimum", "maximum", "minItems", "maxItems"}
 _FORMATS = frozenset(
     {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
@@ -112,6 +117,8 @@ class _Adapter(NamedTuple):
     def _simplified(self, given: Any) -> Json:
         """The node with fewer ways of saying the same thing."""
         node = dict(given) if isinstance(given, dict) else {}
+        if not _is_well_formed(node):
+            raise Inexpressible
         if "oneOf" in node:
             node["anyOf"] = node.pop("oneOf")
         for part in node.pop("allOf", ()):
@@ -174,6 +181,13 @@ class _Adapter(NamedTuple):
         kept["additionalProperties"] = False
         if self.dialect.strict:
             kept.update(all_required(kept, self.root))
+
+
+def _is_well_formed(node: Json) -> bool:
+    """Say whether the keywords that are rewritten have their types. A client's may not."""
+    if not all(isinstance(node[key], _KEYWORD_TYPES[key]) for key in node.keys() & _KEYWORD_TYPES):
+        return False
+    return all(isinstance(name, str) for name in node.get("required", ()))
 
 
 def _merged(node: Json, part: Json) -> Json:

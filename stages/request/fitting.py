@@ -54,46 +54,50 @@ def _with_system_in_place(request: Request, turn: Turn) -> Request:
 
 def _with_output(request: Request, output: OutputFormat, turn: Turn) -> Request:
     """Ask for JSON in the strongest way that the model has, without changing what is valid."""
-    schema, profile = output.schema, turn.profile
-    dialect = DIALECTS.get(profile.schema_dialect)
-    # JSON mode and the strict dialect give nothing but an object.
-    is_object = schema is None or not needs_wrapper(schema)
-    if (
-        schema is not None
-        and (is_object or not (dialect and dialect.strict))
-        and profile.structured == "schema"
-        and "schema" not in profile.refused_formats
-    ):
-        if dialect is None:
-            return request
-        try:
-            fitted = adapted(schema, dialect)
-        except (Inexpressible, RecursionError):
-            fitted = None
-        if dialect.strict and not (fitted and _is_strict(schema)):
-            if output.strict:
-                turn.notify_once("not_translated", "the model cannot be held to this schema")
-            return replace(request, output=replace(output, strict=False))
-        if fitted is not None:
-            said = "adapted the answer's schema to what the endpoint takes"
-            is_adapted = fitted != schema and turn.repair("schema_adapted", said)
-            return (
-                replace(request, output=replace(output, schema=fitted)) if is_adapted else request
-            )
+    if (fitted := _enforced(output, turn)) is not None:
+        return request if fitted is output else replace(request, output=fitted)
     if not turn.repair("parameter_adjusted", "asked for JSON in the system prompt"):
         return request
+    schema, profile = output.schema, turn.profile
     fits = "" if schema is None else f" that fits this JSON Schema:\n{dumps(schema).decode()}"
     instruction = Text(f"Reply with only a JSON value{fits or '.'}")
     messages = list(request.messages)
     system = messages.pop(0).blocks if messages and messages[0].role == "system" else ()
-    has_json_mode = profile.structured in ("schema", "json") and profile.schema_dialect != "closed"
+    can_use_json_mode = (
+        profile.structured in ("schema", "json")
+        and profile.schema_dialect != "closed"
+        and "json" not in profile.refused_formats
+        and (schema is None or not needs_wrapper(schema))  # It gives nothing but an object.
+    )
     return replace(
         request,
         messages=(Message("system", (*system, instruction)), *messages),
-        output=OutputFormat(None)
-        if has_json_mode and is_object and "json" not in profile.refused_formats
-        else None,
+        output=OutputFormat(None) if can_use_json_mode else None,
     )
+
+
+def _enforced(output: OutputFormat, turn: Turn) -> OutputFormat | None:
+    """Fit a schema to the endpoint's own field for one. Return None if that cannot take it."""
+    schema, profile = output.schema, turn.profile
+    if schema is None or profile.structured != "schema" or "schema" in profile.refused_formats:
+        return None
+    if (dialect := DIALECTS.get(profile.schema_dialect)) is None:
+        return output
+    if dialect.strict and needs_wrapper(schema):
+        return None
+    try:
+        fitted = adapted(schema, dialect)
+    except (Inexpressible, RecursionError):
+        fitted = None
+    if dialect.strict and not (fitted and _is_strict(schema)):
+        if output.strict:
+            turn.notify_once("not_translated", "the model cannot be held to this schema")
+        return replace(output, strict=False)
+    if fitted is None:
+        return None
+    said = "adapted the answer's schema to what the endpoint takes"
+    is_adapted = fitted != schema and turn.repair("schema_adapted", said)
+    return replace(output, schema=fitted) if is_adapted else output
 
 
 def _is_strict(schema: Json) -> bool:

@@ -211,6 +211,15 @@ async def test_json_is_asked_for_in_a_way_that_the_model_has(through):
     assert "JSON" in str((await send(generationConfig=JSON)).sent["system"])
 
 
+@pytest.mark.parametrize("odd", [{"properties": []}, {"required": True}, {"required": [{}]}])
+@pytest.mark.parametrize(("upstream", "model"), [("anthropic", CLAUDE), ("chat", "gpt-4.1")])
+async def test_a_schema_with_a_keyword_of_the_wrong_type_still_goes(through, upstream, model, odd):
+    send = await through("responses", upstream, "{}", model=model)
+    schema = {**LOWER, "title": "Odd", **odd}
+    response = await send(text={"format": {"type": "json_schema", "name": "n", "schema": schema}})
+    assert response.status_code == 200 and "Odd" in str(response.sent)
+
+
 # The prefix
 
 
