@@ -80,6 +80,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         return msgspec.toml.decode(text, type=dict)
     except msgspec.DecodeError as error:
         raise InvalidRequest(f"{path}: {_key_at(str(error), text)}not TOML: {error}") from None
+    except (RecursionError, ValueError):
+        raise InvalidRequest(f"{path}: a value is nested too deeply, or is too long") from None
 
 
 def _read_file(path: Path) -> list[Rule]:
@@ -169,6 +171,6 @@ def _pattern_fault(pattern: Any) -> str:
         return f"expected a string, not {type(pattern).__name__}"
     try:
         re.compile(pattern)
-    except (re.error, OverflowError) as error:
+    except (re.error, OverflowError, RecursionError) as error:
         return f"not a regular expression: {error}"
     return ""

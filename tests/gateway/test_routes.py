@@ -145,6 +145,9 @@ A = '\n[models.a]\nbase_url = "http://127.0.0.1:1"\n'
         ("[routes]\ngpt-5.1 = 'a'", "routes.gpt-5.1: a name with a dot"),
         ("[models.qwen3.5]", "models.qwen3.5: a name with a dot"),
         ("[timeouts]\nstall = -1", "timeouts.stall: must be above 0"),
+        pytest.param("rest = " + "[" * 2000, "nested too deeply", id="deep"),
+        pytest.param("rest = " + "9" * 5000, "too long", id="long"),
+        pytest.param(f"[[profile]]\nmodel = '{'(' * 2000}'", "model: not a regular", id="groups"),
     ],
 )
 def test_a_mistake_is_reported_with_its_key(tmp_path, text, said):
