@@ -1,6 +1,7 @@
 """What the fuzzer runs. Each target takes any bytes, and may raise nothing but `tailrace.Error`."""
 
 import json
+import re
 from base64 import b64encode
 from contextlib import suppress
 
@@ -17,21 +18,19 @@ from tailrace.stages.answers.structured import Question
 from tailrace.stages.answers.validation import read_schema
 from tailrace.stages.answers.verdicts import ClosedQuestion
 from tailrace.testing import Answer, check_grammar, events_of
+from tailrace.transport.responding import read_json
 from tests.bedrock.wire import RICH, SERVER_TOOL, framed, read_by_botocore
+from tests.fuzz import gateway_targets
+from tests.fuzz.samples import MODELS, REQUESTS
 from tests.helpers import PROTOCOLS, WEATHER, cut, piped
 from tests.transport.takeover import meddling, relayed
 
 _ASSEMBLY = Assembly(stages=[tailrace.Sanitizer(warn_limit=0)])
 _REQUEST = tailrace.Request((Message.user("q"),), (WEATHER,))
 _SCHEMA = read_schema({"type": ["object", "array", "integer"]})
+_SECRET = r"sk-\w{2,8}"
+_REDACT = tailrace.Redact(_SECRET, r"\b\d{5}\b", r"\w{1,9}@\w{1,9}\.c(?!x)", mask="#")
 _CHUNK = {":event-type": "chunk", ":content-type": "application/json", ":message-type": "event"}
-_MODELS = {
-    "chat": "mistral-large",
-    "responses": "gpt-5",
-    "anthropic": "claude-opus-4-6",
-    "gemini": "gemini-3-pro",
-    "bedrock": "us.anthropic.claude-opus-4-6-v1",
-}
 
 
 def _turn(protocol, request=_REQUEST, model="m"):
@@ -100,7 +99,7 @@ def histories(data):
     with suppress(tailrace.Error):
         messages = tailrace.parse_history(data[1:])
         tailrace.dump_history(messages)
-        turn = _turn(protocol, tailrace.Request(tuple(messages)), _MODELS[protocol])
+        turn = _turn(protocol, tailrace.Request(tuple(messages)), MODELS[protocol])
         run_now(_ASSEMBLY.driver.prepare(turn))
         _written(turn)
     try:
@@ -108,10 +107,33 @@ def histories(data):
     except (ValueError, RecursionError):
         return
     with suppress(tailrace.Error):
-        tailrace.repair_request(body, _MODELS[protocol], protocol=protocol, stages=_ASSEMBLY.stages)
+        tailrace.repair_request(body, MODELS[protocol], protocol=protocol, stages=_ASSEMBLY.stages)
+
+
+def masked_replies(data):
+    """Redact, on a text and a call's arguments, however they are cut."""
+    text, size = data[1:].decode(errors="replace"), data[0] % 9 + 1
+    call = ToolCall("c1", "weather", {}, text, False)
+    whole, in_pieces = (
+        piped(events_of(text, call, size=n), stages=[_REDACT], defaults=False).message
+        for n in (10**6, size)
+    )
+    assert repr(whole) == repr(in_pieces)
+    assert not re.search(_SECRET, whole.text)
+
+
+def masked_requests(data):
+    with suppress(tailrace.Error):
+        body, protocol = read_json(data[1:]), PROTOCOLS[data[0] % len(PROTOCOLS)]
+        tailrace.repair_request(body, MODELS[protocol], protocol=protocol, stages=[_REDACT])
 
 
 def _seeds():
+    yield from gateway_targets.seeds()
+    for protocol, body in REQUESTS.items():
+        content = json.dumps(body).replace('"r"', '"sk-1234"').encode()
+        yield masked_requests, bytes([PROTOCOLS.index(protocol)]) + content
+    yield masked_replies, rb'0{"a": "\u0073k-12\ud83c\udf89 a@b.c", "sk-99": [12345, -1.5e3, null]}'
     call = ToolCall("c1", "weather", {"city": "Oslo", "days": 2}, signature="sig")
     leak = '<think>a</think><tool_call>{"name":"weather","arguments":{"days":1}}</tool_call>'
     replies = [Answer(Thinking("hm", "sig"), "So `x`.", call, size=9), Answer(leak, size=30)]
@@ -155,8 +177,9 @@ def _seeds():
     )
 
 
-TARGETS = {target.__name__: target for target in (streams, frames, markups, answers, histories)}
+_SEEDS = list(_seeds())
+TARGETS = {target.__name__: target for target, _ in _SEEDS}
 
 
 def seeds(name):
-    return [data for target, data in _seeds() if target is TARGETS[name]]
+    return [data for target, data in _SEEDS if target is TARGETS[name]]
