@@ -13,17 +13,18 @@ class Recent:
 
     def __init__(self) -> None:
         self._until: OrderedDict[int, float] = OrderedDict()
+        self._last_expiry = 0.0
         self._lock = threading.Lock()
 
     def __bool__(self) -> bool:
-        return bool(self._until)
+        return bool(self._until) and self._last_expiry > monotonic()
 
     def __contains__(self, key: int) -> bool:
         return self._until.get(key, 0) > monotonic()
 
     def add(self, key: int) -> None:
         with self._lock:
-            self._until[key] = monotonic() + _SECONDS
+            self._until[key] = self._last_expiry = monotonic() + _SECONDS
             self._until.move_to_end(key)
             if len(self._until) > _KEYS:
                 self._until.popitem(last=False)
