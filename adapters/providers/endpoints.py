@@ -12,6 +12,7 @@ from tailrace.adapters.protocols.body import compose_body
 from tailrace.adapters.protocols.record import Secret
 from tailrace.adapters.protocols.registry import DEFAULT, protocol_named
 from tailrace.adapters.providers.catalogue import OPENAI_MODELS
+from tailrace.adapters.providers.environment import variable
 from tailrace.pipeline.credentials import CredentialSource, Token
 from tailrace.pipeline.errors import AuthError, InvalidRequest
 from tailrace.pipeline.messages import Json
@@ -28,8 +29,8 @@ class Vendor(NamedTuple):
     own_models: str = ""
 
 
-def _openai_like(url: str, variable: str) -> Vendor:
-    return Vendor({"chat": url, "responses": url}, (variable,))
+def _openai_like(url: str, key_variable: str) -> Vendor:
+    return Vendor({"chat": url, "responses": url}, (key_variable,))
 
 
 _OPENAI = "https://api.openai.com/v1"
@@ -70,6 +71,9 @@ BEDROCK = "bedrock"
 CLOUDS = ("vertex", "azure", BEDROCK)
 #: Other names for providers.
 ALIASES = {"kimi": "moonshot", "qwen": "dashscope", "google": "gemini"}
+#: Where protocols put an API key that is not a bearer.
+KEY_HEADERS = ("x-api-key", "x-goog-api-key", "api-key")
+
 _HEADERS = {"content-type": "application/json", "accept-encoding": "gzip", "user-agent": "tailrace"}
 _URL_SAFE = "/%:@+,;=!$&'()*?"
 # What follows the colon in a local server's names, such as mistral:7b.
@@ -240,9 +244,9 @@ class Endpoint:
         return Address(url, headers, body, secret, secrets)
 
     def _key(self) -> Secret | None:
-        variable = next((name for name in self._variables if os.environ.get(name, "").strip()), "")
-        given = os.environ.get(variable, "") if self._api_key is None else self._api_key
-        is_token = self._api_key is None and variable.endswith("_TOKEN")
+        name = next(filter(variable, self._variables), "")
+        given = variable(name) if self._api_key is None else self._api_key
+        is_token = self._api_key is None and name.endswith("_TOKEN")
         return Secret(key, not is_token) if (key := header_value(given)) else None
 
 

@@ -155,9 +155,10 @@ def test_an_api_key_wins_and_goes_only_where_the_environment_says(serve, home, m
             model.complete(ASK)
     sent = [request.headers["authorization"][:16] for request in provider.requests]
     assert sent == ["Bearer api-key", "Bearer given", "AWS4-HMAC-SHA256"]
-    monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "http://a.test")
-    with pytest.raises(tailrace.InvalidRequest, match="HTTPS"):
-        tailrace.Model("bedrock:m")
+    for elsewhere in ("http://a.test", "http://1271234567"):  # One number is an address too.
+        monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", elsewhere)
+        with pytest.raises(tailrace.InvalidRequest, match="HTTPS"):
+            tailrace.Model("bedrock:m")
 
 
 def test_a_session_gives_its_own_keys_and_region(serve, home):

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Mapping
-from urllib.parse import SplitResult
 
 from tailrace.adapters.protocols.body import serialize
 from tailrace.adapters.protocols.fields import without
 from tailrace.adapters.protocols.record import Secret, path_segment
 from tailrace.adapters.protocols.registry import wire_form_named
-from tailrace.adapters.providers.aws.config import API_KEY, Config, variable
+from tailrace.adapters.providers.aws.config import API_KEY, Config
 from tailrace.adapters.providers.aws.credentials import AwsCredentials
 from tailrace.adapters.providers.aws.signing import AwsKeys, Scope, sign
 from tailrace.adapters.providers.endpoints import Address, Endpoint, host_of, parse_base_url
+from tailrace.adapters.providers.environment import variable
+from tailrace.adapters.providers.hosts import is_loopback
 from tailrace.pipeline.errors import AuthError, InvalidRequest
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.turn import Turn
@@ -65,7 +66,7 @@ class BedrockEndpoint(Endpoint):
         # A key from the environment goes only where the environment says.
         if api_key is None and credentials is None and (at_aws or not base_url):
             self._variables = (API_KEY,)
-            if variable(API_KEY) and _is_exposed(base):
+            if variable(API_KEY) and base.scheme == "http" and not is_loopback(self.host):
                 raise InvalidRequest(
                     f"{API_KEY} is sent only over HTTPS; correct the endpoint's URL"
                 )
@@ -115,7 +116,3 @@ def _no_region() -> InvalidRequest:
     return InvalidRequest(
         "Bedrock needs a region: pass location=, set AWS_REGION, or put one in the AWS profile"
     )
-
-
-def _is_exposed(url: SplitResult) -> bool:
-    return url.scheme == "http" and not re.fullmatch(r"localhost|127[\d.]+|::1", url.hostname or "")

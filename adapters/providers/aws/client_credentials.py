@@ -4,8 +4,9 @@ from collections.abc import Hashable
 from secrets import token_hex
 from typing import Any
 
-from tailrace.adapters.providers.aws.config import API_KEY, Config, variable
+from tailrace.adapters.providers.aws.config import API_KEY, Config
 from tailrace.adapters.providers.aws.credentials import PASTED, AwsCredentials
+from tailrace.adapters.providers.environment import variable
 from tailrace.pipeline.credentials import Token
 
 

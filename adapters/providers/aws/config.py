@@ -9,6 +9,7 @@ import re
 from contextlib import suppress
 
 from tailrace.adapters.file_state import FileState, file_state
+from tailrace.adapters.providers.environment import variable
 from tailrace.pipeline.errors import InvalidRequest
 
 Section = dict[str, str]
@@ -29,11 +30,6 @@ BEDROCK_HOST = (
     r"(?:vpce-[a-z0-9-]+\.)?bedrock-(?P<kind>runtime|mantle)(?:-fips)?"
     rf"\.(?P<region>[a-z]+(?:-[a-z]+)+-\d+)\.(?:vpce\.)?(?:{_DOMAINS})(?::443)?"
 )
-
-
-def variable(*names: str) -> str:
-    """Return the first of these variables that is set."""
-    return next((value for name in names if (value := os.environ.get(name, "").strip())), "")
 
 
 def _path(name: str, usual: str) -> str:

@@ -8,8 +8,9 @@ from collections.abc import Hashable
 from hashlib import sha256
 from typing import Any
 
-from tailrace.adapters.providers.aws.config import Config, file_states, variable
+from tailrace.adapters.providers.aws.config import Config, file_states
 from tailrace.adapters.providers.aws.signing import AwsKeys
+from tailrace.adapters.providers.environment import variable
 from tailrace.pipeline.credentials import CredentialSource, LoginRequired, NotLoggedIn, Token
 from tailrace.pipeline.errors import AuthError, Error, InvalidRequest, ProviderError
 

@@ -3,9 +3,10 @@
 from collections.abc import Hashable
 from contextlib import suppress
 
-from tailrace.adapters.providers.aws.config import Config, variable
+from tailrace.adapters.providers.aws.config import Config
 from tailrace.adapters.providers.aws.credentials import AwsCredentials
 from tailrace.adapters.providers.aws.signing import AwsKeys
+from tailrace.adapters.providers.environment import variable
 from tailrace.pipeline.credentials import CredentialSource, Token
 
 #: It is cached as keys would be, so the search is not made for every request.

@@ -9,7 +9,7 @@ from tailrace.adapters.providers.aws.config import BEDROCK_HOST
 from tailrace.pipeline.credentials import Token
 
 #: The headers that each signature replaces.
-SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token")
+_SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token")
 _BODY_HASH = "x-amz-content-sha256"
 _AUTHORIZATION = re.compile(
     r"AWS4-HMAC-SHA256 Credential=([^/]+)/\d+/([^/]+)/([^/]+)/aws4_request, ?SignedHeaders=([^,]+)"
@@ -66,7 +66,7 @@ def sign(
     from botocore.awsrequest import AWSRequest
     from botocore.credentials import ReadOnlyCredentials
 
-    for name in SIGNATURE_HEADERS:
+    for name in _SIGNATURE_HEADERS:
         headers.pop(name, None)
     if _BODY_HASH in headers and headers[_BODY_HASH] != "UNSIGNED-PAYLOAD":
         headers[_BODY_HASH] = sha256(content).hexdigest()

@@ -1,6 +1,5 @@
 """A deployment on Azure: which protocol it speaks, at which URL, and with which key."""
 
-import os
 import re
 from collections.abc import Mapping
 from urllib.parse import SplitResult, parse_qsl, urlencode
@@ -9,6 +8,7 @@ from tailrace.adapters.protocols.record import path_segment
 from tailrace.adapters.providers.azure.credentials import SCOPE, AzureCredentials
 from tailrace.adapters.providers.catalogue import ANY_AZURE_HOST, AZURE
 from tailrace.adapters.providers.endpoints import Address, Endpoint, parse_base_url
+from tailrace.adapters.providers.environment import variable
 from tailrace.pipeline.errors import AuthError, InvalidRequest
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.turn import Turn
@@ -35,8 +35,8 @@ class AzureEndpoint(Endpoint):
         is_claude = protocol == _CLAUDE
         foundry, openai = _foundry_url() if is_claude else None, _url_in("AZURE_OPENAI_ENDPOINT")
         if (url := given or foundry or openai) is None:
-            variable = "ANTHROPIC_FOUNDRY_RESOURCE" if is_claude else "AZURE_OPENAI_ENDPOINT"
-            raise InvalidRequest(f"azure:{deployment} needs a base_url, or {variable}")
+            name = "ANTHROPIC_FOUNDRY_RESOURCE" if is_claude else "AZURE_OPENAI_ENDPOINT"
+            raise InvalidRequest(f"azure:{deployment} needs a base_url, or {name}")
         base = url._replace(path=re.sub(f"({'|'.join(_ACTIONS.values())})$", "", url.path))
         if not is_claude:
             base = _openai_base(base, deployment, protocol)
@@ -52,7 +52,7 @@ class AzureEndpoint(Endpoint):
         variables = _FOUNDRY_KEYS + _OPENAI_KEYS * is_openais if is_claude else _OPENAI_KEYS
         self._variables = variables if is_trusted else ()
         is_local = base.hostname in ("localhost", "127.0.0.1", "::1")
-        has_key = api_key is not None or base.username or any(map(_setting, variables))
+        has_key = api_key is not None or base.username or any(map(variable, variables))
         if (is_trusted or is_local) and not has_key:
             scope = _PROJECT_SCOPE if "/api/projects/" in base.path else SCOPE
             self.credentials = AzureCredentials(scope=scope)
@@ -81,19 +81,15 @@ def protocol_on_azure(deployment: str) -> str:
     return _CLAUDE if "claude" in deployment.lower() else "chat"
 
 
-def _setting(variable: str) -> str:
-    return os.environ.get(variable, "").strip()
-
-
-def _url_in(variable: str) -> SplitResult | None:
+def _url_in(name: str) -> SplitResult | None:
     try:
-        return parse_base_url(url) if (url := _setting(variable)) else None
+        return parse_base_url(url) if (url := variable(name)) else None
     except InvalidRequest:
-        raise InvalidRequest(f"{variable} must look like https://host/path") from None
+        raise InvalidRequest(f"{name} must look like https://host/path") from None
 
 
 def _foundry_url() -> SplitResult | None:
-    resource = _setting("ANTHROPIC_FOUNDRY_RESOURCE")
+    resource = variable("ANTHROPIC_FOUNDRY_RESOURCE")
     if (url := _url_in("ANTHROPIC_FOUNDRY_BASE_URL")) or not resource:
         return url
     if not re.fullmatch(r"[A-Za-z0-9-]+", resource):  # It becomes part of the host.
@@ -108,7 +104,7 @@ def _protocol_of(deployment: str, given: SplitResult | None) -> str:
         return _CLAUDE
     if re.search(r"/openai(/|$)", path):
         return "responses" if path.endswith(_ACTIONS["responses"]) else "chat"
-    is_only_foundry = not (given or _setting("AZURE_OPENAI_ENDPOINT")) and _foundry_url()
+    is_only_foundry = not (given or variable("AZURE_OPENAI_ENDPOINT")) and _foundry_url()
     return _CLAUDE if is_only_foundry else protocol_on_azure(deployment)
 
 
@@ -126,7 +122,7 @@ def _openai_base(url: SplitResult, deployment: str, protocol: str) -> SplitResul
     if url.path.endswith(("/v1", "/models")):
         return url
     query = dict(parse_qsl(url.query))
-    version = query.get("api-version") or _setting("OPENAI_API_VERSION")
+    version = query.get("api-version") or variable("OPENAI_API_VERSION")
     root = f"{re.sub(_API_PATH, '', url.path)}/openai"
     names_deployment = "/openai/deployments/" in url.path
     if version in ("", "v1", "preview", "latest") and not names_deployment:

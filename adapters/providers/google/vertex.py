@@ -1,6 +1,5 @@
 """Vertex AI: Anthropic's models, Google's, and the OpenAI-compatible ones, by the model's name."""
 
-import os
 import re
 
 from msgspec.structs import replace
@@ -16,6 +15,7 @@ from tailrace.adapters.providers.endpoints import (
     secret_of,
     token_headers,
 )
+from tailrace.adapters.providers.environment import variable
 from tailrace.adapters.providers.google.credentials import GoogleCredentials
 from tailrace.pipeline.credentials import Token
 from tailrace.pipeline.errors import AuthError, InvalidRequest
@@ -33,10 +33,6 @@ def vertex_host(location: str) -> str:
 
 def protocol_on_vertex(model: str) -> str:
     return "chat" if "/" in model else "anthropic" if model.startswith("claude") else "gemini"
-
-
-def _first_set(*variables: str) -> str:
-    return next((value for name in variables if (value := os.environ.get(name, "").strip())), "")
 
 
 class VertexEndpoint(Endpoint):
@@ -59,16 +55,14 @@ class VertexEndpoint(Endpoint):
         if protocol not in (None, spoken):
             raise InvalidRequest(f"vertex:{model} speaks {spoken}, not {protocol}")
         self.protocol, is_claude = protocol_named(spoken), spoken == "anthropic"
-        location = location or _first_set(*["CLOUD_ML_REGION"] * is_claude, "GOOGLE_CLOUD_LOCATION")
+        location = location or variable(*["CLOUD_ML_REGION"] * is_claude, "GOOGLE_CLOUD_LOCATION")
         self._location = location or "global"
         if not re.fullmatch(r"[a-z][a-z0-9-]*", self._location):  # It becomes part of the host.
             raise InvalidRequest(
                 f"{self._location!r} is not a location, such as us-east5 or global"
             )
         self.profile_host = vertex_host(self._location)
-        override = _first_set(
-            "ANTHROPIC_VERTEX_BASE_URL" if is_claude else "GOOGLE_VERTEX_BASE_URL"
-        )
+        override = variable("ANTHROPIC_VERTEX_BASE_URL" if is_claude else "GOOGLE_VERTEX_BASE_URL")
         base = parse_base_url(base_url or override or f"https://{self.profile_host}")
         self.host = host_of(base)
         self._root = f"{base.scheme}://{self.host}{base.path.removesuffix('/v1')}/v1"
@@ -80,17 +74,17 @@ class VertexEndpoint(Endpoint):
         self.credentials = None if access_token else GoogleCredentials()
 
     def account(self) -> object:
-        project = self._project or _first_set(*self._project_variables)
+        project = self._project or variable(*self._project_variables)
         return self._root, project, self._location, self._fixed_token and self._fixed_token.value
 
     def _locate(self, body: Json, turn: Turn) -> Address:
         if (token := turn.token or self._fixed_token) is None:
             raise AuthError("Vertex needs the auth pump, which is disabled")
-        if not (project := self._project or _first_set(*self._project_variables) or token.project):
+        if not (project := self._project or variable(*self._project_variables) or token.project):
             raise InvalidRequest(
                 "Vertex needs a project: pass project=, or set GOOGLE_CLOUD_PROJECT"
             )
-        if quota_project := self._quota_project or _first_set("GOOGLE_CLOUD_QUOTA_PROJECT"):
+        if quota_project := self._quota_project or variable("GOOGLE_CLOUD_QUOTA_PROJECT"):
             token = replace(token, quota_project=quota_project)
         publisher, _, name = self.model.rpartition("/")
         if self.protocol.name == "gemini":

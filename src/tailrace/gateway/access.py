@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from hashlib import sha256
 from hmac import compare_digest
-from ipaddress import ip_address
 
+from tailrace.adapters.providers.endpoints import KEY_HEADERS
+from tailrace.adapters.providers.hosts import host_name, is_loopback
 from tailrace.pipeline.errors import InvalidRequest
 
 KEY_VARIABLE = "TAILRACE_GATEWAY_KEY"
-_KEY_HEADERS = ("x-api-key", "x-goog-api-key", "api-key")
 _ADDRESSES = {"localhost": {"127.0.0.1", "::1"}, "0.0.0.0": {"127.0.0.1"}, "::": {"::1"}}
 
 
@@ -31,7 +30,7 @@ class Access:
         self._digests = [_digest(key) for key in keys]
         if _digest("") in self._digests:
             raise InvalidRequest("a key for the gateway is empty")
-        self._names = {_name_in(name) for name in allowed_hosts}
+        self._names = {host_name(name) for name in allowed_hosts}
         if any("/" in name or "*" in name for name in self._names):
             raise InvalidRequest("an allowed host is a name such as example.com, with no URL or *")
         self.has_keys = bool(self._digests)
@@ -44,7 +43,7 @@ class Access:
         if "origin" in headers:
             raise Refused(403, "a request with an Origin header is from a web page, and is refused")
         host = headers.get("host", "")
-        if self._checks_host and not (is_loopback(host) or _name_in(host) in self._names):
+        if self._checks_host and not (is_loopback(host) or host_name(host) in self._names):
             raise Refused(403, "the Host header is not this gateway's; see --allow-host")
 
     def check_key(self, headers: Mapping[str, str], query: Mapping[str, str]) -> None:
@@ -59,28 +58,13 @@ class Access:
 def keys_in(headers: Mapping[str, str], query: Mapping[str, str]) -> list[str]:
     """Return the keys that a request gives, in any protocol's way."""
     bearer = re.sub(r"(?i)^bearer ", "", headers.get("authorization", ""))
-    return sorted(filter(None, {bearer, query.get("key"), *map(headers.get, _KEY_HEADERS)}))
+    return sorted(filter(None, {bearer, query.get("key"), *map(headers.get, KEY_HEADERS)}))
 
 
 def reaches(upstream: str, host: str, port: int) -> bool:
     """Say whether an upstream's `host:port` is the server that listens on this host and port."""
-    ours, theirs = (_ADDRESSES.get(name, {name}) for name in map(_name_in, (host, upstream)))
+    ours, theirs = (_ADDRESSES.get(name, {name}) for name in map(host_name, (host, upstream)))
     return upstream.endswith(f":{port}") and not ours.isdisjoint(theirs)
-
-
-@lru_cache(maxsize=64)
-def is_loopback(host: str) -> bool:
-    """Say whether a host, with or without a port, is this machine's own."""
-    name = _name_in(host)
-    try:
-        return name == "localhost" or ip_address(name).is_loopback
-    except ValueError:
-        return False
-
-
-def _name_in(host: str) -> str:
-    found = re.fullmatch(r"\[([^\]]*)\](?::\d+)?|([^:]*)(?::\d+)?", host)
-    return ((found[1] or found[2] or "") if found else host).lower()
 
 
 def _digest(key: str) -> bytes:

@@ -5,9 +5,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tailrace.adapters.providers.endpoints import PROVIDERS, split_name
+from tailrace.adapters.providers.hosts import is_loopback
 from tailrace.adapters.providers.serving import SERVING
 from tailrace.base_model import BaseModel
-from tailrace.gateway.access import is_loopback
 from tailrace.pipeline.errors import Error
 from tailrace.pipeline.host import Host
 from tailrace.pipeline.request import Request

@@ -1,6 +1,5 @@
 """Reads a gateway's TOML file. Each mistake raises `InvalidRequest`, and names its key."""
 
-import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from typing import Annotated, Any, TypeVar, get_type_hints
 
 import msgspec
 
+from tailrace.adapters.providers.environment import variable
 from tailrace.adapters.providers.rules import Rule, read_rules, read_toml, unknown_key
 from tailrace.assembly import Assembly
 from tailrace.base_model import BaseModel
@@ -135,9 +135,9 @@ class _Builder:
             raise InvalidRequest(f"{where}.api_key: name the key's variable in api_key_env instead")
         given = _checked(table, _MODEL_KEYS, f"{where}.")
         if "api_key_env" in given:
-            given["api_key"] = _variable(given.pop("api_key_env"), f"{where}.api_key_env")
-        for header, variable in given.pop("headers_env", {}).items():
-            value = _variable(variable, f"{where}.headers_env.{header}")
+            given["api_key"] = _required(given.pop("api_key_env"), f"{where}.api_key_env")
+        for header, holder in given.pop("headers_env", {}).items():
+            value = _required(holder, f"{where}.headers_env.{header}")
             given.setdefault("headers", {})[header] = value
         try:
             model = given.pop("model", name)
@@ -159,7 +159,7 @@ class _Builder:
 
     def _shared_store(self) -> Any:
         key = "store_env" if "store_env" in self._file else "store"
-        url = _variable(self._file[key], key) if key == "store_env" else self._file.get(key)
+        url = _required(self._file[key], key) if key == "store_env" else self._file.get(key)
         if not isinstance(url, str):
             return None
         try:
@@ -224,8 +224,9 @@ def _converted(value: Any, kind: Any, where: str) -> Any:
         raise InvalidRequest(f"{where}: {'it is missing' if value is None else said}") from None
 
 
-def _variable(name: str, where: str) -> str:
-    if value := os.environ.get(name, "").strip():
+def _required(name: str, where: str) -> str:
+    """Return the value of a variable that the file names."""
+    if value := variable(name):
         return value
     # What is not a variable's name may be the key itself.
     shown = name if name.isidentifier() and name.isupper() else "the variable that it names"

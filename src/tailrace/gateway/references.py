@@ -6,7 +6,6 @@ from hashlib import sha256
 from inspect import isawaitable
 from typing import Any
 
-from tailrace.adapters.providers.endpoints import secrets_in
 from tailrace.adapters.translation.clients import client_for
 from tailrace.gateway.access import keys_in
 from tailrace.gateway.backend import Backend
@@ -18,7 +17,7 @@ from tailrace.pipeline.outcome import Outcome
 from tailrace.pipeline.stage import Stage
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.request.reasoning_store import ReasoningStore
-from tailrace.transport.owners import SCOPE_HEADER
+from tailrace.transport.owners import SCOPE_HEADER, lasting_secrets
 
 
 class KeepItems(Stage):
@@ -58,8 +57,8 @@ async def with_items(backend: Backend, incoming: Incoming) -> Incoming:
 
 def _key(incoming: Incoming, name: str) -> str:
     """Only a caller with the same key and scope finds an item."""
-    headers = {name: value for name, value in incoming.headers.items() if name != "cookie"}
-    owner = sorted(secrets_in(headers)), keys_in(headers, incoming.query), headers.get(SCOPE_HEADER)
+    headers, keys = incoming.headers, keys_in(incoming.headers, incoming.query)
+    owner = sorted(lasting_secrets(headers)), keys, headers.get(SCOPE_HEADER)
     return sha256(dumps([owner, name])).hexdigest()
 
 

@@ -6,7 +6,13 @@ from typing import Any
 from tailrace.adapters.http.over_httpx import library_of
 from tailrace.adapters.protocols.body import ParsedBody
 from tailrace.adapters.protocols.registry import Route
-from tailrace.adapters.providers.endpoints import Address, secret_of, secrets_in, token_headers
+from tailrace.adapters.providers.endpoints import (
+    KEY_HEADERS,
+    Address,
+    secret_of,
+    secrets_in,
+    token_headers,
+)
 from tailrace.adapters.providers.sdks import retries_any_exception
 from tailrace.pipeline.errors import Error
 from tailrace.pipeline.messages import Json
@@ -19,7 +25,7 @@ from tailrace.transport.settings import TransportSettings
 from tailrace.transport.signed import SignedTurn, is_signed, signs_header
 
 _NOT_SENT_ON = ("content-length", "transfer-encoding", SCOPE_HEADER)
-_KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+_REPLACED_BY_A_TOKEN = ("authorization", *KEY_HEADERS)
 
 
 class HttpxExchange(Exchange):
@@ -74,7 +80,7 @@ class HttpxExchange(Exchange):
 
     def _headers(self) -> Any:
         headers, token = self._request.headers.copy(), self.turn.token
-        for name in (*_NOT_SENT_ON, *(_KEY_HEADERS if token else ())):
+        for name in (*_NOT_SENT_ON, *(_REPLACED_BY_A_TOKEN if token else ())):
             if name != SCOPE_HEADER or (name in headers and not signs_header(self._request, name)):
                 headers.pop(name, None)
         if token is not None:

@@ -31,7 +31,7 @@ def owner_of(
     header_scope: str | None,
 ) -> object:
     """Say who is asking, and whom. `headers` are about to be signed, and `pairs` are the query."""
-    secrets = _lasting_secrets(headers)
+    secrets = lasting_secrets(headers)
     if turn.token is not None:
         secrets.append(turn.token.identity or turn.token.value)
     query = sorted(pair for pair in pairs if pair[0] != "alt")
@@ -47,10 +47,10 @@ def owner_of(
 def account_of(request: Any, route: Route) -> object:
     """Return the path and the keys, which decide what a host's model accepts."""
     keys = request.url.params.get_list("key") if request.url.query else ()
-    return route.resource, sorted([*_lasting_secrets(request.headers), *keys])
+    return route.resource, sorted([*lasting_secrets(request.headers), *keys])
 
 
-def _lasting_secrets(given: Mapping[str, str]) -> list[str]:
+def lasting_secrets(given: Mapping[str, str]) -> list[str]:
     """Return the proofs of who is asking that stay the same from turn to turn."""
     # Load balancers set cookies between turns, so one counts only when it is the sole credential.
     headers = {name: value for name, value in given.items() if name != "cookie"}

@@ -34,7 +34,7 @@ def is_signed(request: Any, turn: Turn) -> bool:
         return True
     if headers.get("x-amz-content-sha256") == _UNSIGNED:
         return False
-    if b"x-amz-signature=" in request.url.query.lower():
+    if _is_presigned(request):
         return True
     # The transport's own credentials take the place of the caller's authorization.
     return turn.credentials is None and bool(_SCHEME.match(headers.get("authorization", "")))
@@ -43,7 +43,11 @@ def is_signed(request: Any, turn: Turn) -> bool:
 def has_other_proof(request: Any) -> bool:
     """Say whether a request has a proof of its body that signing again would not replace."""
     names = set(filter(_holds_proof, request.headers.keys())) - {"x-amz-content-sha256"}
-    return bool(names) or b"x-amz-signature=" in request.url.query.lower()
+    return bool(names) or _is_presigned(request)
+
+
+def _is_presigned(request: Any) -> bool:
+    return b"x-amz-signature=" in request.url.query.lower()
 
 
 @lru_cache(maxsize=256)
