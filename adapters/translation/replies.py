@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -143,11 +142,11 @@ class _Rewriter:
         model = self._client.model or self._turn.target.model
         return ev.Metadata(self._client.reply_id, model, self._upstream.usage)
 
-    def more(self, event: Any) -> ev.BlockDelta | None:
+    def more(self, event: ev.Event) -> ev.BlockDelta | None:
         """Follow an event if it only adds to the open block, and return what it becomes."""
-        kind = self._open
-        if kind is None or type(event) is not kind or not (text := event.text):
+        if not isinstance(event, _PROSE) or type(event) is not self._open or not event.text:
             return None
+        kind, text = type(event), event.text
         if kind is ev.TextDelta:
             if self._has_ended:
                 return None
