@@ -40,7 +40,7 @@ async def boto(run: Run) -> None:
     }
     compared = partial(compare, run, contestants, "bedrock", "prose", rounds=run.rounds(9))
     run.record("burst", costs := microseconds(await compared(BURST), BURST), PER_TOKEN)
-    run.at_most("burst: wrapped / plain", costs[WRAPPED] / costs[PLAIN], 1.2, 2)
+    run.at_most("burst: wrapped / plain", costs[WRAPPED] / costs[PLAIN], 1, 2)
     run.at_least("burst: boto3 / Tailrace", costs[PLAIN] / costs[clients.TAILRACE], 6, 2)
     run.record("20 tokens", costs := microseconds(await compared(20, turns=20)), "µs CPU/turn")
     run.at_most("20 tokens: wrapped / plain", costs[WRAPPED] / costs[PLAIN], 1.5, 3)

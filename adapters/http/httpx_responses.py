@@ -11,6 +11,7 @@ from typing import Any
 import anyio
 
 from tailrace.adapters.http import timer_thread
+from tailrace.adapters.http.arrived import joined_chunks
 from tailrace.adapters.http.base import (
     DRAIN_SECONDS,
     INFLATED_BYTES,
@@ -90,7 +91,7 @@ class BlockingResponse(_HttpxResponse):
         if response.is_stream_consumed:
             return [response.content]
         if not self._encoding:  # httpx's own layers of generators would have nothing to do.
-            return response.stream
+            return joined_chunks(response.stream)
         pieces = chain.from_iterable(split(chunk, _COMPRESSED_BYTES) for chunk in response.stream)
         return self._decompressor(pieces).iter_bytes()
 
