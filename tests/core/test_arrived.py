@@ -65,3 +65,8 @@ def test_a_whole_chunk_is_given_before_the_next_read():
         chunks = joined_chunks(stream)
         assert next(chunks) == b"a" * 128
         assert not chunks.gi_frame.f_locals["held"]  # It would still be held after a timeout.
+
+
+def test_a_stream_without_the_private_names_is_read_as_it_is():
+    stream = httpx.ByteStream(b"a")
+    assert joined_chunks(stream) is stream

@@ -132,4 +132,4 @@ def test_the_proxy_is_the_one_that_httpx_would_choose(variables, exempt, url):
 
 def test_no_private_module_of_httpx_or_httpcore_is_imported():
     sources = Path(aiohttp_body.__file__).parent.glob("*.py")
-    assert not [path for path in sources if re.search(r"httpx2?\._|httpcore", path.read_text())]
+    assert not [path for path in sources if re.search(r"httpx2?\._|\bhttpcore", path.read_text())]
