@@ -1,4 +1,4 @@
-"""An edit of one field of a request's body, as data. docs/refusals.md describes it."""
+"""An edit of one field of a request's body, as data. docs/profiles.md describes it."""
 
 import re
 

@@ -46,7 +46,7 @@ SchemaRule = Literal[
 
 
 class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """How one model on one endpoint behaves. docs/profiles.md describes each field."""
+    """How one model on one endpoint behaves. docs/profile-settings.md describes each field."""
 
     family: str = ""
 

@@ -123,5 +123,5 @@ def test_the_catalogue_passes_the_checks_that_users_files_do():
 
 
 def test_the_manual_describes_every_field():
-    described = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/profiles.md").read_text("utf-8"), re.M)
-    assert set(Profile.__struct_fields__) == set(described) - {"host", "model", "protocol"}
+    page = (ROOT / "docs/profile-settings.md").read_text("utf-8").split("## Schema rules")[0]
+    assert set(Profile.__struct_fields__) == set(re.findall(r"^\| `(\w+)` \|", page, re.M))
