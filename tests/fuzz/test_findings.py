@@ -25,3 +25,8 @@ def test_a_wrong_type_in_a_message_that_is_written_again_is_carried():
     body = {"model": "m", "messages": [{"role": "other", "content": None, "tool_calls": [call]}]}
     (message, *_) = tailrace.repair_request(body, "mistral").body["messages"]
     assert message["role"] == "other"
+
+
+def test_redact_leaves_a_stop_sequence_of_the_wrong_type_to_the_provider():
+    body = {"model": "m", "messages": [{"role": "user", "content": "q"}], "stop": [None, {}]}
+    assert tailrace.repair_request(body, "generic", stages=[tailrace.Redact("key")]).body == body

@@ -40,7 +40,7 @@ def masked_request(request: Request, masker: Masker, turn: Turn) -> Request:
             messages=_kept(request.messages, messages),
             tools=_kept(request.tools, [_masked_tool(tool, masker) for tool in request.tools]),
             native_tools=tuple(masker.settings(request.native_tools)),
-            stop=_kept(stop, [text if masker.plain(text) is text else None for text in stop]),
+            stop=_kept(stop, [text if masker.value(text) is text else None for text in stop]),
             user=user and masker.plain(user),
             output=output and edited(output, schema=masker.settings(output.schema)),
             wire=masker.wire(request.wire, only_prose=True),
