@@ -29,7 +29,7 @@ from tailrace.pipeline.request import Request, Tool
 from tailrace.pipeline.turn import Turn
 
 _MOST = 4
-_LONG = "1h"
+LONG = "1h"
 _cache_of = attrgetter("cache")
 #: By the field that a marker is in, its value.
 _FORMS: dict[str, Json] = {
@@ -59,7 +59,7 @@ def with_markers(
         or (turn.cache and not profile.caches_unmarked)
     ):
         return request, {}
-    written, wanted = _survey(request, codec, profile)
+    written, wanted = _survey(request, codec)
     messages = [replace(m, cache=None) if m.cache else m for m in request.messages]
     tools = [replace(tool, cache=None) if tool.cache else tool for tool in request.tools]
     offered = {tool.name for tool in request.offered_tools}
@@ -142,13 +142,11 @@ def _marked(
 
 
 def _form(lifetime: str, profile: Profile) -> Json:
-    ttl = {"ttl": _LONG} if lifetime == _LONG and profile.long_cache else {}
+    ttl = {"ttl": LONG} if lifetime == LONG and profile.long_cache else {}
     return {profile.cache_field: _FORMS[profile.cache_field] | ttl}
 
 
-def _survey(
-    request: Request, codec: RequestCodec, profile: Profile
-) -> tuple[list[_Marker], dict[int, str]]:
+def _survey(request: Request, codec: RequestCodec) -> tuple[list[_Marker], dict[int, str]]:
     """Return the markers that will be written as they are, and the lifetimes wanted by place."""
     written: list[_Marker] = []
     wanted: dict[int, str] = {}
@@ -156,7 +154,7 @@ def _survey(
     def note(place: int, fields: Any, protocol: str = codec.protocol) -> None:
         for key in _FORMS.keys() & fields.keys() if isinstance(fields, dict) else ():
             if isinstance(value := fields[key], dict):
-                lifetime = _LONG if value.get("ttl") == _LONG else "5m"
+                lifetime = LONG if value.get("ttl") == LONG else "5m"
                 if protocol == codec.protocol or key in codec.portable_fields:
                     written.append(_Marker(place, lifetime))
                 else:
@@ -199,22 +197,30 @@ def _wires(holder: Message | Tool | Block) -> Iterator[Wire]:
 
 def _fitted(wanted: list[_Marker], written: list[_Marker], turn: Turn) -> list[_Marker]:
     """Choose among markers, which are in the prompt's order, and settle their lifetimes."""
-    most = turn.profile.max_cache_markers
-    room = max((_MOST if most is None else most) - len(written), 0)
+    room = max(most_markers(turn.profile) - len(written), 0)
     asked = [marker for marker in wanted if marker.lifetime != "auto"]
     kept = [asked[n] for n in first_and_latest(len(asked), room)]
     # A long lifetime may not follow a short one.
-    short = min((m.place for m in written if m.lifetime != _LONG), default=None)
+    short = min((m.place for m in written if m.lifetime != LONG), default=None)
     kept = [m if short is None or m.place < short else _Marker(m.place, "5m") for m in kept]
-    long = max((m.place for m in (*kept, *written) if m.lifetime == _LONG), default=None)
-    kept = [m if long is None or m.place > long else _Marker(m.place, _LONG) for m in kept]
-    said = "fitted the cache markers to what the endpoint takes"
-    if kept != asked and not turn.repair("cache_markers_mended", said):
+    long = max((m.place for m in (*kept, *written) if m.lifetime == LONG), default=None)
+    kept = [m if long is None or m.place > long else _Marker(m.place, LONG) for m in kept]
+    if kept != asked and not may_refit(turn):
         kept = asked
     # As far as the caller's own markers go, the caller has chosen.
     last = max((marker.place for marker in (*asked, *written)), default=None)
     spare = [m for m in wanted if m.lifetime == "auto" and (last is None or m.place > last)]
     return kept + spare[::-1][: max(room - len(kept), 0)]
+
+
+def most_markers(profile: Profile) -> int:
+    return _MOST if profile.max_cache_markers is None else profile.max_cache_markers
+
+
+def may_refit(turn: Turn) -> bool:
+    """Report a change to the caller's markers, and say whether it is allowed."""
+    said = "fitted the cache markers to what the endpoint takes"
+    return turn.repair("cache_markers_mended", said)
 
 
 def first_and_latest(count: int, most: int) -> list[int]:

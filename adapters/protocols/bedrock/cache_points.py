@@ -6,10 +6,10 @@ from typing import Any
 from tailrace.adapters.protocols.bedrock.content import CACHE_POINT, is_cache_point
 from tailrace.adapters.protocols.edits.caching import fewer_markers, ordered_lifetimes
 from tailrace.adapters.protocols.fields import lookup, without
+from tailrace.adapters.protocols.markers import most_markers
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.profile import Profile
 
-_MOST = 4
 _EMPTY = {"text": "(empty)"}
 
 
@@ -36,8 +36,7 @@ def with_points_fitted(body: Json, profile: Profile) -> Json:
                     if can_precede_point(before[-1]):
                         points.setdefault((number - 1, len(before)), point)
     values = [v if profile.long_cache else without(v, "ttl") for v in points.values()]
-    most = _MOST if profile.max_cache_markers is None else profile.max_cache_markers
-    lists = [tools, system, *contents]
+    lists, most = [tools, system, *contents], most_markers(profile)
     kept = zip(points, ordered_lifetimes(fewer_markers(values, most)), strict=True)
     for (number, place), point in reversed(list(kept)):
         if point is not None:

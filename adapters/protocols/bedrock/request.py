@@ -24,7 +24,7 @@ from tailrace.adapters.protocols.codec import (
     with_native_tools,
 )
 from tailrace.adapters.protocols.fields import lookup, present, without
-from tailrace.adapters.protocols.markers import with_marked_block
+from tailrace.adapters.protocols.markers import may_refit, with_marked_block
 from tailrace.adapters.protocols.openai_common import read_effort, write_effort
 from tailrace.adapters.protocols.parts import SystemField
 from tailrace.adapters.protocols.unsendable import Unsendable
@@ -115,8 +115,7 @@ class ConverseCodec(RequestCodec):
 
     def with_markers_fitted(self, body: Json, turn: Turn) -> Json:
         fitted = with_points_fitted(body, turn.profile)
-        said = "fitted the cache markers to what the endpoint takes"
-        return fitted if fitted is not body and turn.repair("cache_markers_mended", said) else body
+        return fitted if fitted is not body and may_refit(turn) else body
 
     def new_body(self, target: Target) -> Json:
         return {}

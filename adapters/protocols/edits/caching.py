@@ -5,12 +5,11 @@ from typing import Any
 
 from tailrace.adapters.protocols.codec import RequestCodec
 from tailrace.adapters.protocols.fields import lookup, without
-from tailrace.adapters.protocols.markers import first_and_latest
+from tailrace.adapters.protocols.markers import LONG, first_and_latest, may_refit
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.turn import Turn
 
 MARKER = "cache_control"
-_LONG = "1h"
 
 
 def with_cache_markers_mended(body: Json, codec: RequestCodec, turn: Turn) -> Json:
@@ -19,8 +18,7 @@ def with_cache_markers_mended(body: Json, codec: RequestCodec, turn: Turn) -> Js
     mended = fewer_markers(markers, turn.profile.max_cache_markers)
     if turn.profile.ordered_cache_lifetimes:
         mended = ordered_lifetimes(mended)
-    said = "fitted the cache markers to what the endpoint takes"
-    if mended == markers or not turn.repair("cache_markers_mended", said):
+    if mended == markers or not may_refit(turn):
         return body
     replacements = iter(mended)
     return _each_marker(body, codec, lambda _: next(replacements))
@@ -35,8 +33,8 @@ def fewer_markers(markers: list[Any], most: int | None) -> list[Any]:
 
 def ordered_lifetimes(markers: list[Any]) -> list[Any]:
     """Lengthen the lifetimes before a long one, whose entry holds their content anyway."""
-    last = max((n for n, marker in enumerate(markers) if lookup(marker, "ttl") == _LONG), default=0)
-    return [marker and {**marker, "ttl": _LONG} for marker in markers[:last]] + markers[last:]
+    last = max((n for n, marker in enumerate(markers) if lookup(marker, "ttl") == LONG), default=0)
+    return [marker and {**marker, "ttl": LONG} for marker in markers[:last]] + markers[last:]
 
 
 def _each_marker(body: Json, codec: RequestCodec, edit: Callable[[Json], Any]) -> Json:
