@@ -75,6 +75,11 @@ def open_with_user(messages: Messages, turn: Turn) -> Messages:
     return messages
 
 
+def trim_refused_prefill(messages: Messages, turn: Turn) -> Messages:
+    """Trim a prefill, unless the model takes one that ends in whitespace."""
+    return messages if turn.profile.space_after_prefill else trim_prefill(messages, turn)
+
+
 def trim_prefill(messages: Messages, turn: Turn) -> Messages:
     if not messages or messages[-1].role != "assistant":
         return messages

@@ -133,7 +133,7 @@ class AskForValue(Stage):
     def prepare(self, request: Request, turn: Turn) -> Request:
         mode = self._mode or turn.profile.structured
         if mode == "tool":
-            return self._with_tool(request, turn)
+            return self._with_tool(request)
         if is_refused(mode, turn):
             mode = "prompt"
         if mode == "schema":
@@ -142,7 +142,7 @@ class AskForValue(Stage):
             request = replace(request, output=OutputFormat(None))
         return self._with_instruction(request)
 
-    def _with_tool(self, request: Request, turn: Turn) -> Request:
+    def _with_tool(self, request: Request) -> Request:
         self._question.tool = _TOOL
         tools = (*request.tools, Tool(_TOOL, "Give the answer.", self._as_object()))
         request = replace(request, tools=tools, tool_choice=ToolChoice("required", (_TOOL,)))

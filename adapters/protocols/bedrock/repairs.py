@@ -18,7 +18,7 @@ from tailrace.adapters.protocols.repairs import (
     move_system_to_its_field,
     open_with_user,
     own_fields,
-    trim_prefill,
+    trim_refused_prefill,
     with_proper_role,
 )
 from tailrace.pipeline.history_rules import HistoryRule, Trait, WireRules
@@ -73,20 +73,13 @@ def _open_with_user(messages: Messages, turn: Turn) -> Messages:
 
 def _mend_tool_blocks(messages: Messages, turn: Turn) -> Messages:
     """Mend what is inside calls and results."""
-    mended = list(messages)
-    for position, message in enumerate(messages):
-        for place, block in enumerate(message.blocks):
-            if type(block) is ToolCall:
-                new: Block = _mend_call(block, turn)
-            elif type(block) is ToolResult:
-                new = _mend_result(block, turn)
-            else:
-                continue
-            if new is not block:
-                blocks = mended[position].blocks
-                blocks = (*blocks[:place], new, *blocks[place + 1 :])
-                mended[position] = replace(message, blocks=blocks)
-    return mended
+
+    def mended(block: Block) -> Block:
+        if type(block) is ToolCall:
+            return _mend_call(block, turn)
+        return _mend_result(block, turn) if type(block) is ToolResult else block
+
+    return [_with(message, list(map(mended, message.blocks))) for message in messages]
 
 
 def _mend_call(call: ToolCall, turn: Turn) -> ToolCall:
@@ -224,10 +217,6 @@ def _name_documents(messages: Messages, turn: Turn) -> Messages:
     return with_media(messages, named)
 
 
-def _trim_prefill(messages: Messages, turn: Turn) -> Messages:
-    return messages if turn.profile.space_after_prefill else trim_prefill(messages, turn)
-
-
 RULES = WireRules(
     before=(
         each_message(_respell),
@@ -243,6 +232,6 @@ RULES = WireRules(
         HistoryRule(_gather_results, Trait.WIRE_FIELDS),
         HistoryRule(_place_files, _ANY_MEDIA),
         HistoryRule(_name_documents, _ANY_MEDIA),
-        HistoryRule(_trim_prefill),
+        HistoryRule(trim_refused_prefill),
     ),
 )

@@ -12,7 +12,7 @@ from tailrace.adapters.protocols.repairs import (
     body_field,
     each_message,
     own_fields,
-    trim_prefill,
+    trim_refused_prefill,
     with_fields,
     with_proper_role,
 )
@@ -211,10 +211,6 @@ def _thinks(turn: Turn) -> bool:
     return request.thinking != "off" if is_controlled else profile.thinks_by_default
 
 
-def _trim_prefill(messages: Messages, turn: Turn) -> Messages:
-    return messages if turn.profile.space_after_prefill else trim_prefill(messages, turn)
-
-
 RULES = WireRules(
     before=(
         HistoryRule(_allow_continuing),
@@ -224,6 +220,6 @@ RULES = WireRules(
     after=(
         each_message(_with_content_or_calls),
         HistoryRule(_supply_reasoning),
-        HistoryRule(_trim_prefill),
+        HistoryRule(trim_refused_prefill),
     ),
 )
