@@ -3,6 +3,7 @@
 import base64
 import mimetypes
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
@@ -15,6 +16,7 @@ Finish = Literal["stop", "length", "tool_calls", "content_filter", "other", "err
 #: lasts five minutes, and gives way to the caller's own.
 Lifetime = Literal["5m", "1h", "auto"]
 LIFETIMES = get_args(Lifetime)
+SYSTEM_ROLES = ("system", "developer")
 
 
 class Value(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -244,6 +246,11 @@ class Message(Value, frozen=True):
     def tool_calls(self) -> list[ToolCall]:
         """The calls that are safe to run. Cut or broken ones are only in `blocks`."""
         return [block for block in self.blocks if type(block) is ToolCall and block.complete]
+
+
+def system_prompt_length(messages: Sequence[Message]) -> int:
+    """Count the system messages that a history opens with."""
+    return next((n for n, m in enumerate(messages) if m.role not in SYSTEM_ROLES), len(messages))
 
 
 def _blocks(content: tuple[str | Block, ...]) -> tuple[Block, ...]:

@@ -16,6 +16,7 @@ from tailrace.adapters.protocols.parts import plain_text
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import (
     LIFETIMES,
+    SYSTEM_ROLES,
     Block,
     Json,
     Message,
@@ -132,7 +133,7 @@ def with_marked_text(
 def _marked(
     message: Message, marker: Json, codec: RequestCodec, profile: Profile
 ) -> Message | None:
-    if message.role in ("system", "developer"):
+    if message.role in SYSTEM_ROLES:
         kind = "system"
     else:
         has_calls = any(isinstance(block, ToolCall | ToolResult) for block in message.blocks)

@@ -3,12 +3,11 @@
 from msgspec.structs import replace
 
 from tailrace.pipeline.errors import InvalidRequest
+from tailrace.pipeline.messages import SYSTEM_ROLES, system_prompt_length
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import Stage
 from tailrace.pipeline.turn import CacheMode, Turn
 from tailrace.stages.rewriting import Messages
-
-_SYSTEM = ("system", "developer")
 
 
 class Caching(Stage):
@@ -43,10 +42,10 @@ def _ends(messages: Messages) -> list[int]:
     for place in reversed(range(len(messages))):
         if (role := messages[place].role) == "assistant":
             is_before_reply = True
-        elif is_before_reply and role not in _SYSTEM:  # A late system message may not stay.
+        elif is_before_reply and role not in SYSTEM_ROLES:  # A late system message may not stay.
             ends.append(place)
             is_before_reply = False
             if len(ends) == 2:
                 break
-    lead = next((n for n, m in enumerate(messages) if m.role not in _SYSTEM), len(messages))
+    lead = system_prompt_length(messages)
     return [*ends, lead - 1] if lead else ends

@@ -15,7 +15,7 @@ from functools import cached_property
 from urllib.parse import unquote
 
 from tailrace.pipeline.jsontext import dumps
-from tailrace.pipeline.messages import Block, File, Opaque, Text, ToolResult
+from tailrace.pipeline.messages import SYSTEM_ROLES, Block, File, Opaque, Text, ToolResult
 from tailrace.pipeline.request import Request
 
 _BACKSLASHES = re.compile(r"\\{2,}")
@@ -113,7 +113,7 @@ class Quotations:
         for message in self._request.messages:
             if message.role == "assistant":  # Server-side tools put fetched pages here.
                 texts += _texts(b for b in message.blocks if type(b) is Opaque)
-            elif message.role not in ("system", "developer"):
+            elif message.role not in SYSTEM_ROLES:
                 texts += _texts(message.blocks)
         mails = [t for t in texts if _QUOTED_PRINTABLE.search(t) or _SOFT_BREAK.search(t)]
         return "\n".join([*texts, *map(_from_quoted_printable, mails)])

@@ -5,11 +5,19 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from tailrace.pipeline.messages import Block, Message, Text, Thinking, ToolCall, ToolResult
+from tailrace.pipeline.messages import (
+    SYSTEM_ROLES,
+    Block,
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    system_prompt_length,
+)
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.rewriting import Messages, has_results, with_blocks
 
-_SYSTEM = ("system", "developer")
 _OPENING = Message.user("(The earlier conversation is omitted.)")
 _BRIDGE = Message.assistant("I have the tool results.")
 _CONTINUE = Message.user("Continue.")
@@ -19,7 +27,7 @@ def move_misplaced_blocks(messages: Messages, turn: Turn) -> Messages:
     """Move or drop blocks that no provider takes under their message's role."""
     placed: list[Message] = []
     for message in messages:
-        if message.role in _SYSTEM:
+        if message.role in SYSTEM_ROLES:
             said = "dropped reasoning or a call from a system message"
             kept = [b for b in message.blocks if not isinstance(b, Thinking | ToolCall)]
             if len(kept) < len(message.blocks) and turn.repair("block_dropped", said):
@@ -42,7 +50,7 @@ def _split_at_results(message: Message) -> Iterator[Message]:
 
 def place_system_messages(messages: Messages, turn: Turn) -> Messages:
     profile = turn.profile
-    positions = [n for n, message in enumerate(messages) if message.role in _SYSTEM]
+    positions = [n for n, message in enumerate(messages) if message.role in SYSTEM_ROLES]
     placed = list(messages)
     is_callers = turn.target.speaks(turn.request.wire)
     keeps_developer = is_callers if profile.developer_role is None else profile.developer_role
@@ -136,11 +144,11 @@ def _has_no_turn(messages: Messages, turn: Turn) -> bool:
     if not messages:
         return bool(turn.request.messages) and not turn.request.continues
     leading = turn.profile.system_messages == "leading"
-    return leading and all(message.role in _SYSTEM for message in messages)
+    return leading and all(message.role in SYSTEM_ROLES for message in messages)
 
 
 def _with_opening(messages: Messages, turn: Turn) -> Messages:
-    start = next((n for n, m in enumerate(messages) if m.role not in _SYSTEM), len(messages))
+    start = system_prompt_length(messages)
     end = next((n for n in range(start, len(messages)) if messages[n].role != "assistant"), None)
     opening = messages[start:end]
     if turn.profile.alternating_roles or turn.profile.user_turn == "first":
