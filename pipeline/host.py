@@ -6,6 +6,7 @@ The engine and the policies are written once, as coroutines that wait only throu
 
 from collections.abc import Awaitable
 from contextlib import AbstractContextManager, nullcontext
+from inspect import isawaitable
 from typing import TypeVar
 
 import anyio
@@ -34,3 +35,8 @@ class Host:
     def shield(self) -> AbstractContextManager[object]:
         """Return a scope in which waiting works although the task is cancelled."""
         return anyio.CancelScope(shield=True)
+
+
+async def awaited(result: Awaitable[T] | T) -> T:
+    """Return the result of a call that may have been sync or async."""
+    return await result if isawaitable(result) else result

@@ -2,11 +2,9 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable
-from inspect import isawaitable
 from math import inf
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 
@@ -25,9 +23,9 @@ from tailrace.adapters.http.httpx_responses import (
     TrioResponse,
     timeout_error,
 )
+from tailrace.pipeline.host import awaited
 from tailrace.pipeline.run.deadlines import Watch
 
-T = TypeVar("T")
 _HTTPX_DEFAULT_TIMEOUT = 5.0
 
 
@@ -46,11 +44,6 @@ def on_asyncio() -> bool:
         return False
 
 
-async def _awaited(result: Awaitable[T] | T) -> T:
-    """Await the result of a call if it was async."""
-    return await result if isawaitable(result) else result
-
-
 class HttpxSender(Sender):
     """Sends through `carrier`, a client or a transport. It closes that only if `owned`."""
 
@@ -63,7 +56,7 @@ class HttpxSender(Sender):
         """Send an httpx request as it is, and return the response of its own library."""
         carrier = self._carrier
         if hasattr(carrier, "build_request"):
-            return await _awaited(carrier.send(request, stream=True, follow_redirects=False))
+            return await awaited(carrier.send(request, stream=True, follow_redirects=False))
         if self._blocking:
             return carrier.handle_request(request)
         return await carrier.handle_async_request(request)
@@ -129,7 +122,7 @@ class HttpxSender(Sender):
 
     async def aclose(self) -> None:
         if self._owned:
-            await _awaited(self._carrier.close() if self._blocking else self._carrier.aclose())
+            await awaited(self._carrier.close() if self._blocking else self._carrier.aclose())
 
 
 def _shorter(timeout: float | None, limit: float) -> float | None:

@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from inspect import isawaitable
 from typing import Any
 
+from tailrace.pipeline.host import awaited
 from tailrace.pipeline.log import log
 from tailrace.pipeline.outcome import Outcome
 from tailrace.pipeline.stage import Policy, Stage
@@ -106,7 +107,7 @@ async def _finish_storing(steps: _Steps, result: Any, turn: Turn) -> None:
     try:
         with suppress(StopIteration), closing(steps):
             while True:
-                result = steps.send(await result if isawaitable(result) else result)
+                result = steps.send(await awaited(result))
     except Exception as error:
         _log_failure(error, turn)
 

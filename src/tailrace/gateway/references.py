@@ -3,13 +3,12 @@
 import logging
 from collections.abc import Mapping
 from hashlib import sha256
-from inspect import isawaitable
-from typing import Any
 
 from tailrace.adapters.translation.clients import client_for
 from tailrace.gateway.access import keys_in
 from tailrace.gateway.backend import Backend
 from tailrace.gateway.incoming import Incoming
+from tailrace.pipeline.host import awaited
 from tailrace.pipeline.jsontext import dumps, loads
 from tailrace.pipeline.log import log
 from tailrace.pipeline.messages import Json
@@ -33,7 +32,7 @@ class KeepItems(Stage):
     async def on_end(self, turn: Turn, outcome: Outcome) -> None:
         try:
             for name, item in self._items.items():
-                await _result(self._store.set(_key(self._incoming, name), dumps(item)))
+                await awaited(self._store.set(_key(self._incoming, name), dumps(item)))
         except Exception as error:  # A store that is down must not cost this turn.
             log(logging.WARNING, "reasoning_not_stored", error=type(error).__name__)
 
@@ -44,7 +43,7 @@ async def with_items(backend: Backend, incoming: Incoming) -> Incoming:
     if backend.settings.store is None or not (names := client.references()):
         return incoming
     try:
-        values = await _result(backend.settings.store.store.get([_key(incoming, n) for n in names]))
+        values = await awaited(backend.settings.store.store.get([_key(incoming, n) for n in names]))
         items = {name: loads(value) for name, value in zip(names, values, strict=True) if value}
     except Exception as error:
         log(logging.WARNING, "reasoning_missing", error=type(error).__name__)
@@ -60,7 +59,3 @@ def _key(incoming: Incoming, name: str) -> str:
     headers, keys = incoming.headers, keys_in(incoming.headers, incoming.query)
     owner = sorted(lasting_secrets(headers)), keys, headers.get(SCOPE_HEADER)
     return sha256(dumps([owner, name])).hexdigest()
-
-
-async def _result(value: Any) -> Any:
-    return await value if isawaitable(value) else value
