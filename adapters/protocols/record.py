@@ -9,6 +9,7 @@ from tailrace.adapters.framing.sse import SseFramer
 from tailrace.adapters.protocols.codec import RequestCodec
 from tailrace.adapters.protocols.decoder import Decoder
 from tailrace.adapters.protocols.encoder import Encoder
+from tailrace.adapters.protocols.web_search import AddSearch
 from tailrace.pipeline.history_rules import WireRules
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.profile import Profile, ThinkingStyle
@@ -78,6 +79,13 @@ class Protocol(NamedTuple):
     #: Whether the runtime, and not its SDK, parses a call's arguments.
     arguments_are_text: bool = False
     has_developer_role: bool = False
+    #: Whether a result has a field that says its tool failed.
+    marks_failed_results: bool = True
+    #: Whether most of its servers go on from a last assistant message, and do not answer anew.
+    continues_replies: bool = True
+    #: Whether an answer's signature comes after its text.
+    signs_answers: bool = False
+    add_search: AddSearch | None = None
     #: The ways to switch thinking that its servers have, where they differ.
     thinking_styles: tuple[ThinkingStyle, ...] = ()
     #: Other protocols as this one's host carries them, each under a word to add to its name.

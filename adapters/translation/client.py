@@ -8,10 +8,10 @@ from typing import ClassVar, Literal, NamedTuple
 
 from tailrace.adapters.framing.sse import write_frame
 from tailrace.adapters.protocols.record import Protocol
+from tailrace.adapters.protocols.web_search import WebSearch
 from tailrace.adapters.translation.failures import FailureReport, Kind
-from tailrace.adapters.translation.sources import Citation, Search
+from tailrace.adapters.translation.sources import Citation, SearchMade
 from tailrace.adapters.translation.toolbox import Form, Toolbox
-from tailrace.adapters.translation.web_search import WebSearch
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Json, Message, Opaque, ToolCall, Wire
 from tailrace.pipeline.request import Request
@@ -27,12 +27,12 @@ _OPENAI_ERRORS: dict[Kind, tuple[str, str | None]] = {
 }
 
 
-class Ending(NamedTuple):
+class Conclusion(NamedTuple):
     """What is known of a reply only at its end, and is in no block."""
 
     text: str
     citations: list[Citation]
-    searches: list[Search]
+    searches: list[SearchMade]
     stop_sequence: str
 
 
@@ -116,7 +116,7 @@ class Client(ABC):
         """Return the frames that the encoder should be shown with a call."""
         return []
 
-    def search_blocks(self, search: Search) -> list[Opaque]:
+    def search_blocks(self, search: SearchMade) -> list[Opaque]:
         """Report a search that the upstream ran. Each block's id holds the capsules' `MARK`."""
         return []
 
@@ -124,7 +124,7 @@ class Client(ABC):
         """Return the fields of a text that has citations."""
         return None
 
-    def conclude(self, payload: Json, ending: Ending) -> None:  # noqa: B027 - not all need to
+    def conclude(self, payload: Json, ending: Conclusion) -> None:  # noqa: B027 - not all need to
         """Add to a whole reply, or to one of a stream's last frames if it has the finish."""
 
     def note_reply(self, body: Callable[[], Json]) -> None:  # noqa: B027 - few need to

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from tailrace.adapters.protocols.copies import sources_in
 from tailrace.adapters.protocols.parts import arguments_text
 from tailrace.adapters.translation.capsules import pack
-from tailrace.adapters.translation.client import Client, Ending
+from tailrace.adapters.translation.client import Client, Conclusion
 from tailrace.adapters.translation.failures import FailureReport
 from tailrace.adapters.translation.sources import (
     Citation,
-    Search,
+    SearchMade,
     SearchReader,
     citations_in,
     searches_in,
@@ -80,7 +80,7 @@ class ReplyWriter:
         self._last = data
         return b""
 
-    def _concluded(self, frame: bytes, ending: Ending) -> bytes:
+    def _concluded(self, frame: bytes, ending: Conclusion) -> bytes:
         if (payload := self._encoder.payload_in(frame)) is None:
             return frame
         self._client.conclude(payload, ending)
@@ -133,9 +133,9 @@ class _Rewriter:
         #: Those that have not been written, by their places in all the text.
         self._citations: list[Citation] = []
         self._search_reader = SearchReader()
-        self._searches: list[Search] = []
+        self._searches: list[SearchMade] = []
         #: Set at the end, if there is something to add.
-        self.ending: Ending | None = None
+        self.ending: Conclusion | None = None
 
     def metadata(self) -> ev.Metadata:
         """Name the reply. Clients group messages by id, and keep reasoning only for their model."""
@@ -168,7 +168,7 @@ class _Rewriter:
                 for event in run:
                     self._note(event)
 
-    def report(self, searches: list[Search]) -> None:
+    def report(self, searches: list[SearchMade]) -> None:
         """Tell the client of the upstream's searches, if it asked for any."""
         for search in searches if self._client.search else ():
             self._searches.append(search)
@@ -336,7 +336,7 @@ class _Rewriter:
             self._left_out("citations")
         stop = given if type(given := details.get("stop_sequence")) is str else ""
         if self._citations or self._searches or stop:
-            self.ending = Ending(reply.text, self._citations, self._searches, stop)
+            self.ending = Conclusion(reply.text, self._citations, self._searches, stop)
         self.written += (self.metadata(), ev.Done(finish))
 
 

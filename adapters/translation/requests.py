@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tailrace.adapters.protocols.body import ParsedBody
 from tailrace.adapters.protocols.fields import ShapeError
+from tailrace.adapters.protocols.registry import protocol_named
 from tailrace.adapters.translation.capsules import MARK, is_marked, restored, unpack
 from tailrace.adapters.translation.client import Client, label
 from tailrace.adapters.translation.web_search import with_search
@@ -31,8 +32,6 @@ from tailrace.pipeline.request import Request, Tool
 _SYSTEM = ("system", "developer")
 _MOST_NAMES = 12
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
-#: These have no field that says a tool failed, and most of their servers continue no reply.
-_OPENAI_FORMS = ("chat", "responses")
 
 
 def translate(client: Client, upstream: Target) -> Request:
@@ -50,13 +49,12 @@ def translate(client: Client, upstream: Target) -> Request:
     if (request.choices or 1) > 1:
         raise InvalidRequest(f"several choices {cannot}; send a request for each")
     takes_markers = upstream.profile.cache_places and not upstream.profile.caches_unmarked
-    history = _History(
-        client, _MARKERS if takes_markers else (), upstream.protocol in _OPENAI_FORMS
-    )
+    protocol = protocol_named(upstream.protocol)
+    history = _History(client, _MARKERS if takes_markers else (), not protocol.marks_failed_results)
     messages = history.plain(request.messages)
     if not messages:
         raise InvalidRequest("there are no messages to send")
-    if messages[-1].role == "assistant" and upstream.protocol in _OPENAI_FORMS:
+    if messages[-1].role == "assistant" and not protocol.continues_replies:
         client.notes.append("the model may answer anew, and not continue the last message")
     choice = request.tool_choice
     for name in choice.names if choice else ():

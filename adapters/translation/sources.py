@@ -24,7 +24,7 @@ class Citation(NamedTuple):
         return Citation(self.page, *(min(max(n + by, 0), length) for n in (self.start, self.end)))
 
 
-class Search(NamedTuple):
+class SearchMade(NamedTuple):
     queries: list[str]
     pages: list[Page]
 
@@ -35,7 +35,7 @@ class SearchReader:
     def __init__(self) -> None:
         self._queries: dict[str, list[str]] = {}
 
-    def read(self, block: Opaque) -> list[Search] | None:
+    def read(self, block: Opaque) -> list[SearchMade] | None:
         """Return the searches that a block completes, or None if it is no part of one."""
         fields = block.wire.data
         if block.kind == "server_tool_use" and fields.get("name") == "web_search":
@@ -43,20 +43,20 @@ class SearchReader:
             return []
         if block.kind == "web_search_tool_result" and type(fields.get("content")) is list:
             queries = self._queries.pop(str(fields.get("tool_use_id")), [])
-            return [Search(queries, _pages(fields["content"]))]
+            return [SearchMade(queries, _pages(fields["content"]))]
         action = fields.get("action") if fields.get("status") != "failed" else None
         if block.kind == "web_search_call" and lookup(action, "type") == "search":
             queries = _texts(lookup(action, "queries") or [lookup(action, "query")])
-            return [Search(queries, _pages(lookup(action, "sources")))]
+            return [SearchMade(queries, _pages(lookup(action, "sources")))]
         return None
 
 
-def searches_in(fields: Json) -> list[Search]:
+def searches_in(fields: Json) -> list[SearchMade]:
     """Read the search that a reply's own fields report."""
     grounding = fields.get("groundingMetadata")
     queries = _texts(lookup(grounding, "webSearchQueries"))
     pages = _pages(lookup(grounding, "groundingChunks"))
-    return [Search(queries, pages)] if queries or pages else []
+    return [SearchMade(queries, pages)] if queries or pages else []
 
 
 def citations_in(fields: Json, text: str) -> Iterator[Citation]:

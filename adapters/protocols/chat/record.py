@@ -21,5 +21,7 @@ CHAT = Protocol(
     base_path="/v1",
     arguments_are_text=True,
     has_developer_role=True,
+    marks_failed_results=False,
+    continues_replies=False,
     thinking_styles=("template", "effort", "switch", "flag", "effort_object"),
 )

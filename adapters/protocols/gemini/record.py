@@ -4,6 +4,7 @@ from tailrace.adapters.protocols.gemini.decode import GeminiDecoder
 from tailrace.adapters.protocols.gemini.encode import GeminiEncoder
 from tailrace.adapters.protocols.gemini.repairs import RULES
 from tailrace.adapters.protocols.gemini.request import CODEC
+from tailrace.adapters.protocols.gemini.search import add_search
 from tailrace.adapters.protocols.record import Protocol, key_in_header, path_segment
 
 
@@ -22,6 +23,8 @@ GEMINI = Protocol(
     encoder=GeminiEncoder,
     reply_sign=rb'"(?:candidates|promptFeedback|usageMetadata)"\s*:',
     history_rules=RULES,
+    signs_answers=True,
+    add_search=add_search,
     sign=key_in_header("x-goog-api-key"),
     stream_query=(("alt", "sse"),),
 )

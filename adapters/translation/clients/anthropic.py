@@ -10,11 +10,11 @@ from tailrace.adapters.protocols.anthropic import messages
 from tailrace.adapters.protocols.anthropic.record import ANTHROPIC
 from tailrace.adapters.protocols.codec import read_tool
 from tailrace.adapters.protocols.fields import get_object, get_text, lookup
+from tailrace.adapters.protocols.web_search import WebSearch
 from tailrace.adapters.translation.capsules import MARK
-from tailrace.adapters.translation.client import Client, Ending
+from tailrace.adapters.translation.client import Client, Conclusion
 from tailrace.adapters.translation.failures import FailureReport, Kind
-from tailrace.adapters.translation.sources import Citation, Search
-from tailrace.adapters.translation.web_search import WebSearch
+from tailrace.adapters.translation.sources import Citation, SearchMade
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import (
     Block,
@@ -134,7 +134,7 @@ class AnthropicClient(Client):
         self.tools.load(name)
         return Text(f"The tool {name} is now available.")
 
-    def search_blocks(self, search: Search) -> list[Opaque]:
+    def search_blocks(self, search: SearchMade) -> list[Opaque]:
         call_id, query = f"srvtoolu_{MARK}{token_hex(8)}", "; ".join(search.queries)
         call = {"id": call_id, "name": "web_search", "input": {"query": query}}
         results = [
@@ -151,7 +151,7 @@ class AnthropicClient(Client):
         pages = dict.fromkeys(citation.page for citation in citations)
         return Wire(self.protocol.name, {"citations": [blank | page._asdict() for page in pages]})
 
-    def conclude(self, payload: Json, ending: Ending) -> None:
+    def conclude(self, payload: Json, ending: Conclusion) -> None:
         holder = payload.get("delta", payload)
         if holder.get("stop_reason") == "end_turn" and ending.stop_sequence:
             holder.update(stop_reason="stop_sequence", stop_sequence=ending.stop_sequence)

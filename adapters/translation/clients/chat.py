@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from tailrace.adapters.protocols.chat.record import CHAT
 from tailrace.adapters.protocols.fields import as_object, get_object, get_objects, get_text, lookup
 from tailrace.adapters.protocols.parts import as_json_text, call_from_text
-from tailrace.adapters.translation.client import Client, Ending, url_citation
+from tailrace.adapters.protocols.web_search import WebSearch
+from tailrace.adapters.translation.client import Client, Conclusion, url_citation
 from tailrace.adapters.translation.toolbox import Form, freeform_call, freeform_input, freeform_tool
-from tailrace.adapters.translation.web_search import WebSearch
 from tailrace.pipeline.events import Event, ToolCallStart
 from tailrace.pipeline.messages import (
     Block,
@@ -121,7 +121,7 @@ class ChatClient(Client):
         head = {"id": self.reply_id, "created": int(time.time()), "model": self.model}
         return {**head, "choices": [{"index": 0, **choice}]}
 
-    def conclude(self, payload: Json, ending: Ending) -> None:
+    def conclude(self, payload: Json, ending: Conclusion) -> None:
         for choice in get_objects(payload, "choices"):
             if choice.get("finish_reason") and ending.citations:
                 choice["message" if "message" in choice else "delta"]["annotations"] = [

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from tailrace.adapters.protocols.fields import as_object, get_objects, present
 from tailrace.adapters.protocols.gemini.record import GEMINI
 from tailrace.adapters.protocols.gemini.schemas import with_standard_keywords
-from tailrace.adapters.translation.client import Client, Ending
+from tailrace.adapters.protocols.web_search import WebSearch
+from tailrace.adapters.translation.client import Client, Conclusion
 from tailrace.adapters.translation.failures import FailureReport, Kind
-from tailrace.adapters.translation.web_search import WebSearch
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Block, Json, Message, Text, Thinking, ToolCall, ToolResult
 from tailrace.pipeline.request import Request
@@ -77,7 +77,7 @@ class GeminiClient(Client):
             request = replace(request, thinking=request.thinking or "medium")
         return replace(request, messages=tuple(_with_call_ids(_joined(request.messages))))
 
-    def conclude(self, payload: Json, ending: Ending) -> None:
+    def conclude(self, payload: Json, ending: Conclusion) -> None:
         for candidate in get_objects(payload, "candidates"):
             if candidate.get("finishReason") and (ending.citations or ending.searches):
                 candidate["groundingMetadata"] = _grounding(ending)
@@ -99,7 +99,7 @@ class GeminiClient(Client):
         return dumps(cls.error_body(failure)) + b"\n"
 
 
-def _grounding(ending: Ending) -> Json:
+def _grounding(ending: Conclusion) -> Json:
     text, citations = ending.text, ending.citations
     pages = [c.page for c in citations] or [p for search in ending.searches for p in search.pages]
     numbers = {page: number for number, page in enumerate(dict.fromkeys(pages))}

@@ -20,12 +20,12 @@ from tailrace.adapters.protocols.openai_common import read_effort
 from tailrace.adapters.protocols.parts import as_json_text, call_from_text
 from tailrace.adapters.protocols.responses.messages import is_reference
 from tailrace.adapters.protocols.responses.record import RESPONSES
+from tailrace.adapters.protocols.web_search import WebSearch
 from tailrace.adapters.translation.capsules import MARK
 from tailrace.adapters.translation.client import Client, framed, url_citation
 from tailrace.adapters.translation.failures import FailureReport
-from tailrace.adapters.translation.sources import Citation, Search
+from tailrace.adapters.translation.sources import Citation, SearchMade
 from tailrace.adapters.translation.toolbox import Form, freeform_call, freeform_input, freeform_tool
-from tailrace.adapters.translation.web_search import WebSearch
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import (
     Block,
@@ -233,7 +233,7 @@ class ResponsesClient(Client):
         item = head | call.wire.data | {"status": "in_progress"}
         return [{"type": "response.output_item.added", "item": item}]
 
-    def search_blocks(self, search: Search) -> list[Opaque]:
+    def search_blocks(self, search: SearchMade) -> list[Opaque]:
         sources = [{"type": "url", "url": page.url} for page in search.pages]
         query = "; ".join(search.queries)
         action = {"type": "search", "query": query, "queries": search.queries, "sources": sources}
