@@ -153,7 +153,8 @@ class _Rewriter:
             self._pieces.append(text)
             self._length += len(text)
         self._upstream.add((event,))
-        return kind(self._count, text)
+        delta: ev.BlockDelta = kind(self._count, text)
+        return delta
 
     def follow(self, events: list[ev.Event]) -> None:
         self._upstream.add(events)
