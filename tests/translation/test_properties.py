@@ -21,7 +21,7 @@ from tailrace.testing import events_of
 from tests.gateway.asking import CLIENTS
 from tests.helpers import decoded, request_body
 
-TARGET = Target("another", "upstream.test", "model")
+TARGET = Target("bedrock", "upstream.test", "model")
 USAGE = Usage(100, 20, 30, None, 5)
 words = st.text('ab "\\\n\u2028é😀', min_size=1, max_size=6)
 signatures = st.sampled_from(["", "c2ln+/8="])
