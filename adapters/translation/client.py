@@ -95,7 +95,12 @@ class Client(ABC):
         """Say whether a later request may refer to the items of this one's reply."""
         return False
 
+    def lacks_tool_search(self) -> None:
+        """Note that the client asked its provider to search the deferred tools."""
+        self.notes.append("offered every deferred tool, since the upstream cannot search them")
+
     def lacks(self, kind: object) -> None:
+        """Note a kind of tool that only the client's own provider has."""
         self.tools.lacking.append(label(kind))
 
     # The reply

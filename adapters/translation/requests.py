@@ -15,6 +15,7 @@ from tailrace.adapters.translation.client import Client, label
 from tailrace.adapters.translation.web_search import with_search
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import (
+    SYSTEM_ROLES,
     Block,
     File,
     Image,
@@ -25,11 +26,11 @@ from tailrace.pipeline.messages import (
     ToolCall,
     ToolResult,
     Wire,
+    system_prompt_length,
 )
 from tailrace.pipeline.profile import Target
 from tailrace.pipeline.request import Request, Tool
 
-_SYSTEM = ("system", "developer")
 _MOST_NAMES = 12
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
@@ -120,9 +121,8 @@ def _plain_media(media: Image | File) -> Image | File:
         raise InvalidRequest(
             "a file that the client's provider holds cannot be sent; send its data"
         )
-    if (
-        media.name and media.url and ":" not in media.url
-    ):  # OpenAI's `file_data` may be bare base64.
+    # OpenAI's `file_data` may be bare base64.
+    if media.name and media.url and ":" not in media.url:
         return replace(media, data=media.url, media_type=guess_type(media.name)[0] or "", url="")
     return media
 
@@ -138,7 +138,7 @@ class _History:
 
     def plain(self, given: Sequence[Message]) -> tuple[Message, ...]:
         given = list(map(self._with_marker_inside, given)) if self._markers else given
-        lead = next((n for n, m in enumerate(given) if m.role not in _SYSTEM), len(given))
+        lead = system_prompt_length(given)
         # Many chat templates take only one system message.
         system = self._blocks(block for message in given[:lead] for block in message.blocks)
         messages = [Message("system", system)] if system else []
@@ -149,8 +149,8 @@ class _History:
             for message in run:
                 if role == "assistant":
                     messages.append(self._reply(message.blocks))
-                elif (blocks := self._blocks(message.blocks)) or role not in _SYSTEM:
-                    messages.append(Message("system" if role in _SYSTEM else role, blocks))
+                elif (blocks := self._blocks(message.blocks)) or role not in SYSTEM_ROLES:
+                    messages.append(Message("system" if role in SYSTEM_ROLES else role, blocks))
         return tuple(messages)
 
     def markers(self, wire: Wire | None) -> Wire | None:
@@ -174,19 +174,18 @@ class _History:
             if type(block) is Text:
                 block = Text(block.text, "", self.markers(block.wire))
             elif type(block) is ToolResult:
-                call_id = self._call_ids.get(block.call_id, block.call_id)
-                inner, wire = self._blocks(block.blocks), self.markers(block.wire)
-                if (
-                    block.is_error
-                    and self._spells_errors
-                    and "error" not in block.text[:40].lower()
-                ):
-                    inner = (Text("The tool failed."), *inner)
-                block = ToolResult(call_id, inner, block.is_error, block.name, wire)
+                block = self._result(block)
             elif isinstance(block, Image | File):
                 block = _plain_media(replace(block, wire=self.markers(block.wire)))
             blocks.append(block)
         return tuple(blocks)
+
+    def _result(self, result: ToolResult) -> ToolResult:
+        call_id = self._call_ids.get(result.call_id, result.call_id)
+        blocks = self._blocks(result.blocks)
+        if result.is_error and self._spells_errors and "error" not in result.text[:40].lower():
+            blocks = (Text("The tool failed."), *blocks)
+        return ToolResult(call_id, blocks, result.is_error, result.name, self.markers(result.wire))
 
     def _reply(self, given: Iterable[Block]) -> Message:
         said: list[Block] = []

@@ -84,7 +84,7 @@ class AnthropicClient(Client):
             self.search = WebSearch("web_search", *map(definition.get, terms))
         elif str(kind).startswith("tool_search_"):
             self.tools.offers_deferred = True
-            self.notes.append("offered every deferred tool, since the upstream cannot search them")
+            self.lacks_tool_search()
         else:
             self.lacks(kind)
 

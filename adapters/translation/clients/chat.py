@@ -37,14 +37,8 @@ class ChatClient(Client):
             *("model", "messages", "stream", "stream_options", "tools", "tool_choice"),
             *("response_format", "reasoning_effort", "reasoning", "thinking", "thinking_budget"),
             *("enable_thinking", "chat_template_kwargs", "web_search_options", "modalities"),
-            *(
-                "store",
-                "metadata",
-                "prompt_cache_key",
-                "safety_identifier",
-                "functions",
-                "function_call",
-            ),
+            *("store", "metadata", "prompt_cache_key", "safety_identifier"),
+            *("functions", "function_call"),
             *(path for paths in CHAT.codec.paths.values() for path in paths),
         )
     )

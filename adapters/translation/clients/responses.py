@@ -99,44 +99,41 @@ class ResponsesClient(Client):
         """Declare the tools that a body, an item or a namespace lists, and return their names."""
         names, about = [], get_text(holder, "description") if namespace else ""
         for definition in get_objects(holder, "tools"):
-            kind = definition.get("type")
-            if kind == "namespace":
+            if definition.get("type") == "namespace":
                 names += self._declare(definition, get_text(definition, "name"), is_found)
-                continue
-            if kind == "custom":
-                tool = freeform_tool(definition)
-                form = Form(tool.name, namespace, "freeform")
-            elif kind == "tool_search" and definition.get("execution") == "client":
-                schema = get_object(definition, "parameters") or None
-                tool, form = (
-                    Tool(_SEARCH.name, get_text(definition, "description"), schema),
-                    _SEARCH,
-                )
-            elif function := read_tool(definition, self.protocol.name):
-                tool, form = function, Form(function.name, namespace)
-            elif kind == "tool_search":
-                self.notes.append(
-                    "offered every deferred tool, since the upstream cannot search them"
-                )
-                continue
-            # No other provider can keep a search to its own copy of the web.
-            elif (
-                str(kind).startswith("web_search")
-                and definition.get("external_web_access") is not False
-            ):
-                filters = get_object(definition, "filters")
-                allowed, blocked = map(filters.get, ("allowed_domains", "blocked_domains"))
-                place, most = definition.get("user_location"), self.body.get("max_tool_calls")
-                self.search = WebSearch(str(kind), allowed, blocked, place, most)
-                continue
+            elif (declared := self._clients_tool(definition, namespace)) is None:
+                self._note_providers_tool(definition)
             else:
-                self.lacks(kind)
-                continue
-            if about:  # A namespace is described once, with its first tool.
-                tool, about = replace(tool, description=f"{about}\n\n{tool.description}"), ""
-            self.tools.declare(tool, form, definition.get("defer_loading") and not is_found)
-            names.append(self.tools.name_of(form))
+                tool, form = declared
+                if about:  # A namespace is described once, with its first tool.
+                    tool, about = replace(tool, description=f"{about}\n\n{tool.description}"), ""
+                self.tools.declare(tool, form, definition.get("defer_loading") and not is_found)
+                names.append(self.tools.name_of(form))
         return names
+
+    def _clients_tool(self, definition: Json, namespace: str) -> tuple[Tool, Form] | None:
+        """Read a tool that the client runs itself. Return None for any other."""
+        if (kind := definition.get("type")) == "custom":
+            tool = freeform_tool(definition)
+            return tool, Form(tool.name, namespace, "freeform")
+        if kind == "tool_search" and definition.get("execution") == "client":
+            schema = get_object(definition, "parameters") or None
+            return Tool(_SEARCH.name, get_text(definition, "description"), schema), _SEARCH
+        function = read_tool(definition, self.protocol.name)
+        return (function, Form(function.name, namespace)) if function else None
+
+    def _note_providers_tool(self, definition: Json) -> None:
+        kind = str(definition.get("type"))
+        # No other provider can keep a search to its own copy of the web.
+        if kind.startswith("web_search") and definition.get("external_web_access") is not False:
+            filters = get_object(definition, "filters")
+            allowed, blocked = map(filters.get, ("allowed_domains", "blocked_domains"))
+            place, most = definition.get("user_location"), self.body.get("max_tool_calls")
+            self.search = WebSearch(kind, allowed, blocked, place, most)
+        elif kind == "tool_search":
+            self.lacks_tool_search()
+        else:
+            self.lacks(kind)
 
     def _block(self, block: Block) -> Block | None:
         if block.wire is None or not isinstance(block, ToolCall | Opaque):
