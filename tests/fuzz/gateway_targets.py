@@ -98,9 +98,10 @@ def replies(data):
         assert writer.finish(error)
         return
     written += writer.finish(chain.error)
-    if chain.error is None:
-        assert decoded(written, client, defaults=False).error is None
     message = decoded(data[1:], upstream).message
+    # A call with no name is passed on as it came, and not every protocol can read one.
+    if chain.error is None and all(call.name for call in message.tool_calls):
+        assert decoded(written, client, defaults=False).error is None
     with suppress(tailrace.Error):
         dumps(exchange.whole_body(message))
 

@@ -18,6 +18,7 @@ REPLIES = [
 _SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"]}
 _MARKER = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 _PICTURE = "data:image/png;base64,AAAA"
+_SOURCE = {"type": "base64", "media_type": "image/png", "data": "AAAA"}
 _CALLED = {"name": "f", "arguments": '{"a": 1}'}
 _GRAMMAR = {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"}
 
@@ -100,7 +101,7 @@ _ANTHROPIC = {
         {
             "role": "user",
             "content": [
-                {"type": "image", "source": {"type": "url", "url": "https://a.test/a.png"}},
+                {"type": "image", "source": _SOURCE},
                 {"type": "document", "context": "c", "source": {"type": "content", "content": "d"}},
             ],
         },
