@@ -1,7 +1,7 @@
 """`Fallback`: several models behind one model's methods. `failover` decides when to move on."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 
 from msgspec.structs import replace
@@ -136,8 +136,9 @@ class _SyncFallback(Fallback, SyncModel):
         return _SyncStream(cast(Engine, turns), self._assembly.runner(BlockingHost()))
 
     def close(self) -> None:
-        for model in self.models:
-            cast(SyncModel, model).close()
+        with ExitStack() as closing:
+            for model in self.models:
+                closing.callback(cast(SyncModel, model).close)
 
 
 def _kept(messages: Messages, parameters: Parameters) -> tuple[list[Message], Parameters]:

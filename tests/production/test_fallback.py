@@ -308,3 +308,17 @@ async def test_leaving_closes_the_stream_and_every_model(serve):
         await eventually(lambda: not second.open_connections)
     await eventually(lambda: not first.open_connections)
     assert stream.message.finish is None
+
+
+def test_a_model_that_fails_to_close_leaves_no_other_open():
+    closed = []
+
+    class Stuck(tailrace.SyncModel):
+        def close(self):
+            closed.append(self.name)
+            raise OSError
+
+    models = [Stuck(name, base_url="http://127.0.0.1:1") for name in "ab"]
+    with pytest.raises(OSError):
+        tailrace.Fallback(*models).close()
+    assert sorted(closed) == ["a", "b"]
