@@ -8,7 +8,7 @@ from tailrace.adapters.effects import Effects
 from tailrace.adapters.http.base import Outgoing, Response, Sender
 from tailrace.adapters.protocols.body import serialize
 from tailrace.adapters.protocols.record import Protocol
-from tailrace.adapters.providers.endpoints import Address, secrets_in
+from tailrace.adapters.providers.endpoints import Address, checked_headers, secrets_in
 from tailrace.adapters.providers.errors import http_error
 from tailrace.adapters.providers.receipts import note_response
 from tailrace.adapters.reader import Reader
@@ -73,11 +73,15 @@ class Upstream:
         self._address = address
 
     async def send(self, turn: Turn, chain: Chain) -> HttpReply:
+        if turn.headers:  # A stage may have added some.
+            turn.headers = checked_headers(turn.headers)
         url, headers, body, secret, secrets, original = self._address(turn)
         content = body if isinstance(body, bytes) else serialize(body)
         if turn.headers:
             headers.update(turn.headers)
             secrets = (*secrets, *secrets_in(turn.headers))
+        if added := self._sender.own_headers():
+            secrets = (*secrets, *secrets_in(added))
         if secret is not None:
             for name, value in self._protocol.sign(url, content, secret).items():
                 headers.setdefault(name, value)

@@ -41,6 +41,15 @@ def masked(data: bytes, secrets: Collection[str]) -> bytes:
     for secret in sorted(set(secrets), key=len, reverse=True):
         if len(secret) > 5:
             plain = secret.encode(errors="replace")
-            for spelling in {plain, plain.replace(b"/", b"\\/")}:
+            in_json = plain.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
+            escaped = in_json.replace(b"/", b"\\/"), in_json.replace(b"=", b"\\u003d")
+            for spelling in dict.fromkeys((*escaped, in_json, plain)):
                 data = data.replace(spelling, b"[key]")
     return data
+
+
+def masked_header(value: str, secrets: Collection[str]) -> str:
+    for secret in secrets:
+        if secret and secret in value:
+            return masked(value.encode(errors="replace"), secrets).decode()
+    return value

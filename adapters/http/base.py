@@ -66,6 +66,10 @@ class Response(ABC):
 
 
 class Sender(ABC):
+    def own_headers(self) -> Mapping[str, str]:
+        """Return the headers that a caller's own client adds, which may hold credentials."""
+        return {}
+
     @abstractmethod
     async def send(self, outgoing: Outgoing, watch: Watch) -> Response:
         """Send, and wait for the headers. Raises `ConnectionFailed` or `StreamTimeout`."""

@@ -52,6 +52,12 @@ class HttpxSender(Sender):
         self._owned = owned
         self._blocking = blocking
 
+    def own_headers(self) -> dict[str, str]:
+        if self._owned:
+            return {}
+        jar = "; ".join(f"{cookie.name}={cookie.value}" for cookie in self._carrier.cookies.jar)
+        return {"cookie": jar, **self._carrier.headers}
+
     async def forward(self, request: Any) -> Any:
         """Send an httpx request as it is, and return the response of its own library."""
         carrier = self._carrier

@@ -18,6 +18,10 @@ from tailrace.pipeline.errors import AuthError, InvalidRequest
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.turn import Turn
 
+_PARAMETER = re.compile(r'(?<![^\s;,])([^\s;,=]+)="?([^\s;,"]+)')
+#: A cookie with such a value is no credential, and masking it would spoil ordinary text.
+_SETTING = re.compile(r"[a-z]{,9}|[A-Z][a-z]{,8}|\d{,10}")
+
 
 class Vendor(NamedTuple):
     """A known provider. `bases` has a URL for each of its protocols; the first is its default."""
@@ -130,6 +134,8 @@ def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
         is_token = re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII)
         if not (is_token and value.isascii() and value.isprintable()):
             raise InvalidRequest(f"the header {name!r} holds characters that cannot be sent")
+        if name.lower() in ("content-length", "transfer-encoding"):
+            raise InvalidRequest(f"the header {name!r} depends on the body, so leave it out")
     return {name.lower(): value.strip() for name, value in headers.items()}
 
 
@@ -251,8 +257,20 @@ class Endpoint:
 
 
 def secrets_in(headers: Mapping[str, str]) -> list[str]:
-    """Return the values of the headers that prove who is asking, without any scheme."""
-    return [value.rpartition(" ")[2] for name, value in headers.items() if _is_secret(name)]
+    """Return what in these headers proves who is asking, in each form that an error may quote."""
+    return [s for name, value in headers.items() if _is_secret(name) for s in _parts(name, value)]
+
+
+def _parts(header: str, value: str) -> list[str]:
+    scheme, _, last = value.rpartition(" ")
+    is_cookie = "cookie" in header.lower()
+    if not is_cookie and scheme.lower() in ("", "bearer", "basic"):
+        return [last]
+    parts = [value] if is_cookie else [value, last]
+    for name, part in _PARAMETER.findall(value):
+        if _is_secret(name) or (is_cookie and not _SETTING.fullmatch(part)):
+            parts += (part, unquote(part))
+    return parts
 
 
 @lru_cache(maxsize=256)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from tailrace.pipeline.attempt import Attempt
+from tailrace.pipeline.attempt import Attempt, masked_header
 
 #: An earlier one wins: a proxy in front of a provider may add a later one of its own.
 _REQUEST_IDS = (
@@ -25,7 +25,7 @@ _RATE_LIMITS = r"rate-?limit|^retry-after|^anthropic-(priority|fast)-"
 def note_response(attempt: Attempt, status: int, headers: Mapping[str, str]) -> None:
     attempt.status, attempt.headers = status, headers
     found = {
-        name: value
+        name: masked_header(value, attempt.secrets)
         for given, value in headers.items()
         if (name := _wanted(given)) and value.isascii() and value.isprintable()
     }

@@ -8,6 +8,7 @@ import pytest
 
 from tailrace import InvalidRequest
 from tailrace.gateway.access import Access, reaches
+from tailrace.testing import Raw
 from tests.gateway.asking import CLIENTS, ask, request, sent_raw
 
 HEAD = b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\n"
@@ -139,3 +140,13 @@ async def test_an_idle_connection_is_closed(gateway, serve, data):
     client = await gateway(serve("Hi"), idle_timeout=0.05)
     async with sent_raw(client, data) as reader, asyncio.timeout(5):
         assert (b"200 OK" in await reader.read()) == data.startswith(b"GET")
+
+
+async def test_a_reply_that_no_stage_reads_holds_no_key(gateway, serve):
+    key = "a-long-upstream-key"
+    said = [b'{"error": "not ' + key[:9].encode(), 0.02, key[9:].encode() + b'"}']
+    provider = serve(Raw(said, headers={"x-seen": key}))
+    file = f'[models.m]\nbase_url = "{provider.base_url()}"\nheaders = {{ x-key = "{key}" }}'
+    client = await gateway(file=file)
+    response = await client.post("/v1/chat/completions", json={"model": "m", "messages": "Hi"})
+    assert (response.json(), response.headers["x-seen"]) == ({"error": "not [key]"}, "[key]")

@@ -2,6 +2,7 @@
 
 import logging
 
+import httpx
 import pytest
 
 import tailrace
@@ -90,12 +91,49 @@ def test_a_stage_adds_headers(door, serve):
     class Tag(tailrace.Stage):
         def on_start(self, turn):
             turn.headers["x-turn"] = turn.id
+            turn.headers["User-Agent"] = "mine"
 
     ended = door(provider := serve("Hello"), "chat", Tag())
     assert provider.requests[0].headers["x-turn"] == ended.turn.id
+    assert provider.requests[0].headers["user-agent"] == "mine"
 
 
-@pytest.mark.parametrize("headers", [{"a": "b\r\nc: d"}, {"a b": "c"}, {"a": 1}, ["a"]])
+@pytest.mark.parametrize(
+    "headers", [{"a": "b\r\nc: d"}, {"a b": "c"}, {"a": 1}, ["a"], {"Content-Length": "1"}]
+)
 def test_a_header_that_cannot_be_sent_is_refused(headers, serve):
     with serve("Hello").sync_model() as model, pytest.raises(tailrace.InvalidRequest):
         model.complete("Hi", headers=headers)
+
+
+@pytest.mark.parametrize("door", ["Model", "Transport", "AsyncTransport"])
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Cookie": "a=c00kie%2Fvalue; theme=default"},
+        {"Cookie": 'mode=default; b="c00kie/value"; c=1'},
+        {"X-Auth": 'Token token="c00kie/value", realm="default"'},
+    ],
+)
+def test_a_part_of_a_credential_is_masked_too(door, headers, serve, tmp_path):
+    provider = serve(Raw.error(400, f"c00kie/value is no default in {headers}"))
+    error = DOORS[door](provider, "chat", tailrace.Record(tmp_path), headers=headers).outcome.error
+    assert "[key] is no default" in str(error)
+    kept = [file.read_text() for file in tmp_path.iterdir()]
+    assert len(kept) == 3 and "c00kie" not in "".join(kept)
+
+
+def test_the_credentials_of_a_callers_client_are_masked(serve):
+    provider = serve(Raw.error(400, "not c00kie-value or own-secret-key"))
+    own = {"headers": {"x-team-key": "own-secret-key"}, "cookies": {"a": "c00kie-value"}}
+    with httpx.Client(verify=False, **own) as http:
+        error = DOORS["SyncModel"](provider, "chat", http_client=http).outcome.error
+    assert str(error) == "HTTP 400: not [key] or [key]"
+
+
+@pytest.mark.parametrize("door", [name for name in DOORS if DOORS[name].is_gateway])
+def test_the_gateway_masks_its_key_in_headers(door, serve):
+    door, echo = DOORS[door], {"x-seen": f"Bearer {KEY}", "x-ratelimit-key": KEY}
+    for reply in (door.reply("chat", "Hello", headers=echo), Raw.error(400, headers=echo)):
+        headers = door(serve(reply), "chat").response.headers
+        assert headers["x-ratelimit-key"] == "[key]" and KEY not in str(headers.raw)

@@ -6,16 +6,13 @@ from tailrace.adapters.protocols.edits.paths import edit_at
 from tailrace.adapters.protocols.encoder import Encoder
 from tailrace.adapters.protocols.fields import without
 from tailrace.adapters.providers.endpoints import Address
-from tailrace.adapters.providers.errors import http_error
 from tailrace.adapters.providers.serving import unstreamed
 from tailrace.adapters.translation.capsules import without_capsules
-from tailrace.adapters.upstream import Refusal
 from tailrace.gateway.backend import Backend
 from tailrace.gateway.errors import answer_for
 from tailrace.gateway.exchange import GatewayExchange
 from tailrace.gateway.incoming import Incoming
 from tailrace.pipeline.errors import Error
-from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import Json
 from tailrace.pipeline.turn import Turn
 from tailrace.transport.answer import HttpAnswer
@@ -36,9 +33,6 @@ class DirectExchange(GatewayExchange):
     def address(self, turn: Turn) -> Address:
         return address_of(self._body.write(turn), self.backend, self.incoming, turn)
 
-    def failure_answer(self, error: Exception) -> HttpAnswer:
-        return without_keys(super().failure_answer(error), self.turn)
-
 
 class ReframedExchange(DirectExchange):
     """For an upstream that has the client's protocol in a framing of its own, as Bedrock does."""
@@ -55,15 +49,6 @@ class ReframedExchange(DirectExchange):
         if isinstance(error, Error) and not error.from_stage:
             return answer_for(self.incoming.route.protocol, error)
         return super().failure_answer(error)
-
-
-def without_keys(answer: HttpAnswer, turn: Turn) -> HttpAnswer:
-    """Mask the gateway's keys in a refusal that quotes them, since they are not the client's."""
-    refusal: Refusal | None = turn.state.get(Refusal)
-    if refusal is None or answer.body is not refusal.content:
-        return answer
-    is_clean = http_error(answer.status, {}, refusal.content).body == refusal.error.body
-    return answer if is_clean else answer._replace(body=dumps(refusal.error.body))
 
 
 def body_for(backend: Backend, incoming: Incoming) -> Json:

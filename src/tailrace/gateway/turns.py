@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable
 
+from tailrace.adapters.providers.errors import http_error
+from tailrace.adapters.upstream import Refusal
 from tailrace.failover import Failover
 from tailrace.gateway.backend import Backend
 from tailrace.gateway.direct import DirectExchange, ReframedExchange
@@ -11,7 +13,9 @@ from tailrace.gateway.exchange import GatewayExchange
 from tailrace.gateway.incoming import Incoming
 from tailrace.gateway.references import with_items
 from tailrace.gateway.unread import send_unread
+from tailrace.pipeline.attempt import masked_header
 from tailrace.pipeline.errors import Error, InvalidRequest
+from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.log import log
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.turn import Turn
@@ -42,18 +46,30 @@ async def answer_from(
             answer = await send_unread(backend, incoming, turn, error)
         else:
             exchange.waits_for_content |= len(models.models) > 1
-            tries.begin(exchange.turn, incoming.streams)
-            on_turn(exchange.turn)
+            tries.begin(turn := exchange.turn, incoming.streams)
+            on_turn(turn)
             try:
                 answer = await respond(exchange)
             except Error as error:
                 answer = answer_for(protocol, error)
+        answer = _without_keys(answer, turn)
         if answer.error is None:
             tries.answered()
         if not (isinstance(answer.error, Error) and await tries.moves_on(answer.error)):
             break
     assert answer is not None
     return answer
+
+
+def _without_keys(answer: HttpAnswer, turn: Turn) -> HttpAnswer:
+    """Mask the gateway's keys where the upstream quotes them, since they are not the client's."""
+    secrets, body = turn.attempt.secrets, answer.body
+    refusal: Refusal | None = turn.state.get(Refusal)
+    if refusal is not None and body is refusal.content:
+        if http_error(answer.status, {}, refusal.content).body != refusal.error.body:
+            body = dumps(refusal.error.body)
+    headers = [(name, masked_header(value, secrets)) for name, value in answer.headers]
+    return answer._replace(headers=headers, body=body)
 
 
 async def _exchange(backend: Backend, incoming: Incoming) -> GatewayExchange:

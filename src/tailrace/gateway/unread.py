@@ -1,13 +1,14 @@
 """Sends on what the stages do not read: a count of tokens, or a body of a form they do not know."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Collection
 
 from tailrace.adapters.providers.endpoints import Address
 from tailrace.adapters.upstream import HttpReply, Refusal, Upstream
 from tailrace.gateway.backend import Backend
-from tailrace.gateway.direct import address_of, body_for, without_keys
+from tailrace.gateway.direct import address_of, body_for
 from tailrace.gateway.errors import answer_for
 from tailrace.gateway.incoming import Incoming
+from tailrace.pipeline.attempt import masked
 from tailrace.pipeline.errors import Error
 from tailrace.pipeline.run.chain import Chain
 from tailrace.pipeline.run.driver import Driver
@@ -17,6 +18,9 @@ from tailrace.pipeline.turn import Turn
 from tailrace.stages.resend.auth import AuthPump
 from tailrace.transport.answer import Body, HttpAnswer, passed_on
 from tailrace.transport.responding import admit_unread
+
+#: A shorter one may be a word that stands for having no key, which a model can say too.
+_SHORTEST_KEY = 16
 
 
 async def send_unread(
@@ -29,10 +33,8 @@ async def send_unread(
     except Error as error:
         if (refusal := turn.state.get(Refusal)) is None:
             return answer_for(incoming.route.protocol, error)
-        return without_keys(passed_on(refusal.response, refusal.content), turn)._replace(
-            error=error
-        )
-    await anext(chunks := _chunks(reply))
+        return passed_on(refusal.response, refusal.content)._replace(error=error)
+    await anext(chunks := _chunks(reply, turn.attempt.secrets))
     return passed_on(reply.response, Body(chunks, Engine(turn, Driver([]), None), run_now))
 
 
@@ -60,13 +62,29 @@ def _in_same_framing(url: str, incoming: Incoming) -> str:
     return f"{path}?{kept}" if kept else path
 
 
-async def _chunks(reply: HttpReply) -> AsyncGenerator[bytes]:
-    """Yield nothing at first, so that closing it closes the reply however early that is."""
+async def _chunks(reply: HttpReply, secrets: Collection[str]) -> AsyncGenerator[bytes]:
+    """Yield nothing at first, so that closing it closes the reply however early that is.
+
+    The body may be an error that quotes a key, so what could be the start of one waits.
+    """
+    keys, held = [secret for secret in secrets if len(secret) >= _SHORTEST_KEY], b""
     try:
         yield b""
         while chunk := await reply.read():
-            yield chunk
+            data = masked(held + chunk, keys)
+            end = min((_unfinished(key.encode(), data) for key in keys), default=len(data))
+            held = data[end:]
+            if end:
+                yield data[:end]
+        if held:
+            yield held
     except Exception as cause:
         raise ConnectionAbortedError from cause  # Its framing is not known, so it can only be cut.
     finally:
         await reply.aclose()
+
+
+def _unfinished(key: bytes, data: bytes) -> int:
+    """Return where the start of a key ends the data, or else the data's length."""
+    first = max(data.rfind(b"\n") + 1, len(data) - len(key))
+    return next(at for at in range(first, len(data) + 1) if key.startswith(data[at:]))
