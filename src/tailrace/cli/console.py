@@ -57,9 +57,12 @@ class Console(logging.Handler):
                 self._is_closed.wait(_GATHERING_SECONDS)
                 if not self._is_closed.is_set():
                     self._is_due.clear()
-                while self._lines:
+                # In one write, since each one takes the interpreter from the event loop.
+                lines = [f"{self._lines.popleft()}\n" for _ in range(len(self._lines))]
+                data = "".join(lines).encode(errors="backslashreplace")
+                while data:
                     # Not sys.stderr, since a thread that is stuck in that would stop the exit.
-                    os.write(2, f"{self._lines.popleft()}\n".encode(errors="backslashreplace"))
+                    data = data[os.write(2, data) :]
 
 
 class TurnLine(Stage):
