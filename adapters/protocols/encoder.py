@@ -36,7 +36,7 @@ class Encoder(ABC):
     names_events: ClassVar[bool] = False
     #: Frames that `resume` must be shown, if they were forwarded, hold one of these.
     landmarks: ClassVar[tuple[bytes, ...]] = ()
-    #: A frame with one delta of text or thinking needs `forward_delta` only if it holds this.
+    #: A frame with one delta of text needs `forward_delta` only if it holds this.
     edit_mark: ClassVar[bytes] = b""
     #: Finds a frame that may hold a copy of text which the stages have yet to see.
     early_copy: ClassVar[re.Pattern[bytes] | None] = None
@@ -130,7 +130,7 @@ class Encoder(ABC):
         """Parse a frame, or return None for one that the decoder read nothing from."""
         name, data = self.framer.parse(frame)
         try:
-            payload = loads(data) if data else None
+            payload = loads(data) if data and data != b"[DONE]" else None
         except ValueError:
             return None
         if not isinstance(payload, dict):

@@ -9,7 +9,7 @@ from tailrace.adapters.relay.lookahead import Lookahead
 from tailrace.adapters.relay.pending import PendingFrames
 from tailrace.adapters.relay.steps import FrameStep
 from tailrace.pipeline.errors import Error, MalformedStream, ProviderError
-from tailrace.pipeline.events import Done, Event, Metadata, ToolCallDelta
+from tailrace.pipeline.events import Done, Event, Metadata, TextDelta
 from tailrace.pipeline.messages import Json
 
 
@@ -63,7 +63,7 @@ class Relay:
                 steps.clear()
                 self._forwarded += events
                 mark = self._encoder.edit_mark
-                if mark and events and (type(events[0]) is ToolCallDelta or chunk.find(mark) >= 0):
+                if mark and events and (type(events[0]) is not TextDelta or chunk.find(mark) >= 0):
                     return self._encoder.forward_delta(chunk)
                 return chunk
         try:
@@ -105,7 +105,11 @@ class Relay:
             self._hold(frames, decoded, emitted, kind)
         elif self._is_idle and emitted is decoded:
             self._forwarded += emitted
-            self._ready += map(self._encoder.forward_delta, frames)
+            forward, mark = self._encoder.forward_delta, self._encoder.edit_mark
+            if mark and set(map(type, emitted)) == {TextDelta}:
+                self._ready += [f if f.find(mark) < 0 else forward(f) for f in frames]
+            else:
+                self._ready += map(forward, frames)
         elif len(frames) == len(decoded) == len(emitted):
             # One by one, so that a rewritten delta rides in its own frame.
             for frame, delta, event in zip(frames, decoded, emitted, strict=True):

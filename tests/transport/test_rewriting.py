@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 import tailrace
 from tailrace import Text, Thinking, ToolCall
+from tailrace.adapters.protocols.chat.encode import ChatEncoder
 from tailrace.pipeline.events import Done
 from tailrace.pipeline.messages import Opaque, Wire
 from tailrace.testing import Answer, Raw
@@ -242,6 +243,23 @@ def test_how_the_reads_are_cut_does_not_matter(protocol, line_end, stages):
             return http.post(URL + path, json=body).content
 
     assert through(frames) == through([data]) == through(cut(data, seed=1, largest=300))
+
+
+@pytest.mark.parametrize(
+    "delta",
+    [
+        {"content": "a"},
+        {"content": "type", "role": "assistant"},
+        {"reasoning": "a", "reasoning_details": [{"type": "reasoning.text", "text": "a"}]},
+        {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "a"}]}]},
+    ],
+    ids=["text", "role", "details", "parts"],
+)
+def test_frames_that_skip_the_tidying_need_none(delta, monkeypatch):
+    frames = [sse(chunk(role="assistant")), *[sse(chunk(**delta))] * 9, sse(chunk("stop"))]
+    quick = [relayed(reads, "chat")[0] for reads in (frames, [b"".join(frames)])]
+    monkeypatch.setattr(ChatEncoder, "edit_mark", b"{")  # Every frame has it.
+    assert quick == [relayed(frames, "chat")[0]] * 2
 
 
 def test_a_limit_holds_when_frames_come_one_by_one(connect):
