@@ -7,6 +7,7 @@ import pytest
 
 import tailrace
 from tailrace import Image, Opaque, Text, Thinking, Usage
+from tailrace.adapters.protocols.fields import get_objects
 from tests.bedrock.wire import (
     CITATION,
     NOVA,
@@ -174,3 +175,19 @@ async def test_the_events_that_boto3_yields_can_be_decoded():
     ]
     outcome = await drain(tailrace.decode_chunks(each(events), protocol="bedrock"))
     assert outcome.message.blocks == (Thinking("", "YWJj", redacted=True), Text("Hi"))
+
+
+def test_a_server_result_in_many_deltas_is_read_in_linear_work(monkeypatch):
+    checked = []
+
+    def counting(holder, key):
+        checked.extend(found := get_objects(holder, key))
+        return found
+
+    monkeypatch.setattr("tailrace.adapters.protocols.bedrock.decode.get_objects", counting)
+    parts = [{"text": str(number)} for number in range(200)]
+    opening = start(0, toolResult={"toolUseId": "t", "content": parts[:1]})
+    deltas = (delta(0, toolResult=[part]) for part in parts[1:])
+    (block,) = read(converse(opening, *deltas, stop(0))).message.blocks
+    assert block.wire.data["toolResult"]["content"] == parts
+    assert len(checked) == len(parts)

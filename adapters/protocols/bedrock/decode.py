@@ -76,6 +76,8 @@ class ConverseDecoder(Decoder):
         self._by_index: dict[int, OpenBlock] = {}
         #: The pieces of each block's signature, or of its bytes.
         self._fragments: dict[int, list[str]] = {}
+        #: The parts of each server-side result that came in deltas.
+        self._results: dict[int, list[Json]] = {}
         #: The provider's blocks that have sent something which only their end can write again.
         self._unsettled: set[int] = set()
         #: A call that has stopped. If it is the last block, the stop reason may yet disown it.
@@ -218,9 +220,8 @@ class ConverseDecoder(Decoder):
             block = self._started_at(index, "toolUse")
             blocks.write(block, get_text(get_object(delta, "toolUse"), "input"))
         elif "toolResult" in delta:
-            result = require_object(self._started_at(index, "toolResult").data, "toolResult")
-            content = result["content"] = get_objects(result, "content")
-            content += blocks.keep(get_objects(delta, "toolResult"))
+            parts = self._results.setdefault(self._started_at(index, "toolResult").index, [])
+            parts += blocks.keep(get_objects(delta, "toolResult"))
         elif "image" in delta:
             block, piece = self._started_at(index, "image"), blocks.keep(get_object(delta, "image"))
             if encoded := get_text(get_object(piece, "source"), "bytes"):
@@ -286,6 +287,9 @@ class ConverseDecoder(Decoder):
 
     def _opaque(self, block: OpenBlock, fragments: list[str]) -> Opaque | Image | File:
         data, protocol = block.data, self.protocol
+        if (parts := self._results.pop(block.index, None)) is not None:
+            result = require_object(data, "toolResult")
+            result["content"] = get_objects(result, "content") + parts
         if fragments:
             data["image"]["source"] = {"bytes": _joined_bytes(fragments)}
         if block.name == SERVER_CALL:
