@@ -1,6 +1,7 @@
 """For tests in which something must happen within a real timeout."""
 
 import inspect
+from contextlib import suppress
 from functools import wraps
 
 _SCALES = (1, 5, 25)
@@ -15,15 +16,20 @@ def scaled(test):
 
     @wraps(test)
     def run(**fixtures):
-        for scale in _SCALES:
-            try:
+        for scale in _SCALES[:-1]:
+            with suppress(Exception):
                 return test(**fixtures, scale=scale)
-            except Exception:
-                if scale == _SCALES[-1]:
-                    raise
-        return None
+        return test(**fixtures, scale=_SCALES[-1])
 
+    @wraps(test)
+    async def run_async(**fixtures):
+        for scale in _SCALES[:-1]:
+            with suppress(Exception):
+                return await test(**fixtures, scale=scale)
+        return await test(**fixtures, scale=_SCALES[-1])
+
+    wrapper = run_async if inspect.iscoroutinefunction(test) else run
     signature = inspect.signature(test)
     fixtures = [p for p in signature.parameters.values() if p.name != "scale"]
-    run.__signature__ = signature.replace(parameters=fixtures)
-    return run
+    wrapper.__signature__ = signature.replace(parameters=fixtures)
+    return wrapper

@@ -33,7 +33,7 @@ def shape_faults(body):
     return report.generate_report().splitlines()
 
 
-def _failed(**rules):
+def failed(**rules):
     return [name for name, holds in rules.items() if not holds]
 
 
@@ -46,13 +46,13 @@ def history_faults(model, body):
     is_claude = "claude" in model
     if messages:
         opens_well = messages[0]["role"] == "user" or is_claude or "qwen" in model
-        yield from _failed(opens_with_user=opens_well)
-        yield from _failed(system_in_its_field=messages[0]["role"] != "system")
-    yield from _failed(not_empty=all(message["content"] for message in messages))
+        yield from failed(opens_with_user=opens_well)
+        yield from failed(system_in_its_field=messages[0]["role"] != "system")
+    yield from failed(not_empty=all(message["content"] for message in messages))
     for before, message in pairwise(messages):
         has_results = _all("toolResult", message["content"])
-        yield from _failed(results_together=before["role"] == "assistant" or not has_results)
-    yield from _failed(system=all(text.strip() for text in _all("text", body.get("system", ()))))
+        yield from failed(results_together=before["role"] == "assistant" or not has_results)
+    yield from failed(system=all(text.strip() for text in _all("text", body.get("system", ()))))
     for role, run in groupby(messages, lambda message: message["role"]):
         blocks = [block for message in run for block in message["content"]]
         calls, results = _all("toolUse", blocks), _all("toolResult", blocks)
@@ -62,7 +62,7 @@ def history_faults(model, body):
             thought.get("reasoningText", {}) for thought in _all("reasoningContent", blocks)
         ]
         pattern = "[A-Za-z0-9]{9}" if "mistral" in model else r"[\w.:-]{1,64}"
-        yield from _failed(
+        yield from failed(
             not_blank=all(text.strip() for text in _all("text", blocks + inner)),
             paired=sorted(result["toolUseId"] for result in results) == sorted(owed),
             results_first=not _all("toolResult", blocks[len(results) :]),
@@ -78,7 +78,7 @@ def history_faults(model, body):
             no_reasoning="llama" not in model or not thoughts,
         )
         owed = [call["toolUseId"] for call in calls]
-    yield from _failed(
+    yield from failed(
         answered=not owed,
         names_differ=len(set(names)) == len(names),
         name_form=all(re.fullmatch(r"[\w()\[\]-]+( [\w()\[\]-]+)*", name) for name in names),

@@ -50,12 +50,6 @@ async def text_of(content, protocol="chat"):
     return (await decode(chunks(), protocol=protocol).collect()).text
 
 
-async def until(condition):
-    async with asyncio.timeout(15):
-        while not condition():
-            await asyncio.sleep(0.01)
-
-
 @asynccontextmanager
 async def sent_raw(client, data):
     """Send bytes to a client's gateway, and give the reader of its answer."""

@@ -20,7 +20,8 @@ from benchmarks.gateway_programs import NGINX, free_port, nginx_with, program
 from tailrace import Thinking
 from tailrace.cli import main
 from tailrace.testing import Answer, Raw
-from tests.gateway.asking import CALL, LOOP, TOOLS, ask, opened, request, text_of, until
+from tests.gateway.asking import CALL, LOOP, TOOLS, ask, opened, request, text_of
+from tests.helpers import eventually
 
 VALKEY = NGINX.parent.parent / "bin" / "valkey-server"
 
@@ -136,7 +137,7 @@ async def test_two_copies_share_reasoning_behind_nginx(serve, tmp_path):
                 go.set()
                 content += b"".join([chunk async for chunk in chunks])
             assert await text_of(content, "anthropic") == "Hello " * 9
-            await until(lambda: copy.poll() == 0)
+            await eventually(lambda: copy.poll() == 0)
             for _ in range(2):
                 reply = await ask(client, tools=TOOLS, messages=LOOP)
                 assert await text_of(reply.content) == "Still here"

@@ -20,9 +20,10 @@ from tests.gateway.asking import (
     request,
     sent_raw,
     text_of,
-    until,
 )
+from tests.helpers import eventually
 from tests.resilience.logins import Google, user
+from tests.timing import scaled
 
 KEEP_ALIVES = {
     "chat": b": keep-alive\n\n",
@@ -113,8 +114,8 @@ async def test_a_client_that_leaves_closes_its_upstream(gateway, serve, protocol
     upstream = serve(Raw(sent, status=None if frames is None else 200, end="hang"))
     client = await gateway(upstream)
     async with sent_raw(client, raw_request(protocol)) as reader:
-        await (reader.readuntil(b"Hell") if frames else until(lambda: upstream.requests))
-    await until(lambda: not upstream.open_connections)
+        await (reader.readuntil(b"Hell") if frames else eventually(lambda: upstream.requests))
+    await eventually(lambda: not upstream.open_connections)
     assert (len(upstream.requests), client.gateway.open_requests) == (1, 0)
 
 
@@ -148,19 +149,20 @@ async def test_one_that_has_stopped_reading_is_cut(gateway, serve):
     client = await gateway(upstream, send_timeout=0.1)
     async with sent_raw(client, raw_request("chat")) as reader:
         await reader.readuntil(b"word")
-        await until(lambda: not upstream.open_connections)
+        await eventually(lambda: not upstream.open_connections)
         assert client.gateway.open_requests == 0
 
 
-async def test_a_whole_reply_is_cut_only_when_its_client_stops_reading(gateway, serve):
+@scaled
+async def test_a_whole_reply_is_cut_only_when_its_client_stops_reading(gateway, serve, scale):
     upstream = serve(Raw.json(Answer("Hi").body("chat") | {"padding": "x" * 15_000_000}))
-    client = await gateway(upstream, send_timeout=0.4)
+    client = await gateway(upstream, send_timeout=0.4 * scale)
     async with sent_raw(client, raw_request("chat", stream=False)) as reader:
         for _ in range(7):
             await reader.readexactly(1_000_000)
-            await asyncio.sleep(0.08)
+            await asyncio.sleep(0.08 * scale)
         assert client.gateway.open_requests == 1
-        await until(lambda: client.gateway.open_requests == 0)
+        await eventually(lambda: client.gateway.open_requests == 0, 10 * scale)
 
 
 @pytest.mark.parametrize("is_cut", [False, True])

@@ -4,7 +4,7 @@ import json
 import re
 from itertools import groupby, pairwise
 
-from tests.bedrock.rules import history_faults
+from tests.bedrock.rules import failed, history_faults
 
 
 def faults(place, body):
@@ -15,10 +15,6 @@ def faults(place, body):
     if re.search("[\ud800-\udfff]", json.dumps(body, ensure_ascii=False)):
         found.append("half a character")
     return found
-
-
-def _failed(**rules):
-    return [name for name, holds in rules.items() if not holds]
 
 
 def _is_object_text(text):
@@ -43,7 +39,7 @@ def _chat(place, body, messages):
             yield f"no call for {message['tool_call_id']}"
         kinds = {part["type"] for part in content} if isinstance(content, list) else set()
         said = content or calls
-        yield from _failed(
+        yield from failed(
             content_is_text=isinstance(content, str | list)
             or (content is None and (calls or vendor not in ("openai", "deepseek"))),
             known_parts=kinds <= {"text", "image_url", "file", "input_audio"}
@@ -61,14 +57,14 @@ def _chat(place, body, messages):
     yield from (f"no result for {call_id}" for call_id in owed)
     if vendor == "mistral":
         pairs = set(pairwise(roles))
-        yield from _failed(
+        yield from failed(
             system_after_user=not pairs & {("assistant", "system"), ("tool", "system")},
             no_prefill=roles[-1:] != ["assistant"],
         )
     if "Qwen3.5" in place.model:
-        yield from _failed(system_first="system" not in roles[1:], has_query="user" in roles)
+        yield from failed(system_first="system" not in roles[1:], has_query="user" in roles)
     if "gemma" in place.model:
-        yield from _failed(alternates=all(a != b or a == "tool" for a, b in pairwise(roles)))
+        yield from failed(alternates=all(a != b or a == "tool" for a, b in pairwise(roles)))
 
 
 def _chat_calls(place, message, is_current):
@@ -76,14 +72,14 @@ def _chat_calls(place, message, is_current):
     pattern = {"mistral": "[A-Za-z0-9]{9}", "openai": ".{1,64}"}.get(vendor, ".+")
     for call in calls:
         arguments = call["function"]["arguments"]
-        yield from _failed(
+        yield from failed(
             id_form=re.fullmatch(pattern, call["id"]),
             named=call["function"]["name"],
             arguments=(vendor in ("openai", "deepseek") or _is_object_text(arguments))
             if isinstance(arguments, str)
             else vendor == "mistral",
         )
-    yield from _failed(
+    yield from failed(
         reasoning_present=vendor != "deepseek" or isinstance(reasoning, str),
         reasoning_not_empty=vendor != "kimi" or reasoning,
         signed="gemini-3" not in place.model or not is_current or "extra_content" in calls[0],
@@ -98,28 +94,28 @@ def _responses(place, body, items):
         if kind in ("function_call", "custom_tool_call"):
             owed.append(item["call_id"])
             called.add(item["call_id"])
-            yield from _failed(has_id=item["call_id"], named=item["name"])
-            yield from _failed(id_form=len(item["call_id"]) <= 64 or place.vendor != "openai")
+            yield from failed(has_id=item["call_id"], named=item["name"])
+            yield from failed(id_form=len(item["call_id"]) <= 64 or place.vendor != "openai")
         elif kind in ("function_call_output", "custom_tool_call_output"):
             open_calls = owed if place.vendor == "deepseek" else called
-            yield from _failed(
+            yield from failed(
                 has_call=item["call_id"] in open_calls,
                 output=isinstance(item["output"], str | list),
             )
             owed = [call_id for call_id in owed if call_id != item["call_id"]]
         elif kind == "message" and isinstance(item["content"], list) and place.vendor == "openai":
             side = ("output_", "refusal") if item["role"] == "assistant" else "input_"
-            yield from _failed(parts=all(part["type"].startswith(side) for part in item["content"]))
+            yield from failed(parts=all(part["type"].startswith(side) for part in item["content"]))
         if place.vendor == "openai" and kind == "function_call":
-            yield from _failed(item_id=item.get("id", "fc").startswith("fc"))
+            yield from failed(item_id=item.get("id", "fc").startswith("fc"))
         if place.vendor == "openai" and kind == "reasoning":
             followed = after.get("id") and after.get("role", "assistant") == "assistant"
-            yield from _failed(
+            yield from failed(
                 readable=item.get("encrypted_content") or stored or not item.get("id"),
                 followed=followed or not (stored and item.get("id")),
             )
     yield from (f"no output for {call_id}" for call_id in owed)
-    yield from _failed(ids_differ=place.vendor != "openai" or len(set(item_ids)) == len(item_ids))
+    yield from failed(ids_differ=place.vendor != "openai" or len(set(item_ids)) == len(item_ids))
 
 
 def _as_blocks(content):
@@ -141,7 +137,7 @@ def _anthropic(place, body, messages):
             and position
             and ("opus-4-8" in place.model or not is_claude)
         )
-        yield from _failed(
+        yield from failed(
             role=message["role"] in ("user", "assistant") or inline_system,
             not_empty=blocks or is_prefill,
             not_blank=all(texts) and (not texts or "".join(texts).strip()),
@@ -151,23 +147,23 @@ def _anthropic(place, body, messages):
         for block in blocks:
             if block["type"] == "tool_result":
                 inner = {part["type"] for part in _as_blocks(block.get("content"))}
-                yield from _failed(
+                yield from failed(
                     has_call=block["tool_use_id"] in owed and role == "user",
                     error_has_text=block.get("content") or not block.get("is_error"),
                     inner_types=inner <= {"text", "image", "document", "search_result"},
                 )
                 owed = [call_id for call_id in owed if call_id != block["tool_use_id"]]
             elif role != "assistant":
-                yield from _failed(
+                yield from failed(
                     results_first=not owed,
                     own_blocks=block["type"] in ("text", "image", "document"),
                 )
             elif block["type"] == "thinking":
-                yield from _failed(signed=block.get("signature") or not is_claude)
+                yield from failed(signed=block.get("signature") or not is_claude)
         yield from (f"no result for {call_id}" for call_id in owed)
         calls = [block for block in blocks if block["type"] == "tool_use"]
         owed = [call["id"] for call in calls]
-        yield from _failed(
+        yield from failed(
             ids_differ=len(set(owed)) == len(owed),
             id_form=not is_claude or all(re.fullmatch(r"[\w-]+", i, re.ASCII) for i in owed),
             inputs=all(isinstance(call["input"], dict) for call in calls),
@@ -176,7 +172,7 @@ def _anthropic(place, body, messages):
     yield from (f"no result for {call_id}" for call_id in owed)
     if "opus" in place.model and messages and messages[-1]["role"] == "assistant":
         last = _as_blocks(messages[-1]["content"])
-        yield from _failed(no_prefill=any(block["type"].endswith("use") for block in last))
+        yield from failed(no_prefill=any(block["type"].endswith("use") for block in last))
 
 
 def _gemini(place, body, contents):
@@ -185,14 +181,14 @@ def _gemini(place, body, contents):
         role, parts = content["role"], content["parts"]
         calls = [part for part in parts if "functionCall" in part]
         results = [part["functionResponse"] for part in parts if "functionResponse" in part]
-        yield from _failed(
+        yield from failed(
             role=role in ("user", "model"),
             has_parts=parts,
             responses=all(isinstance(result.get("response", {}), dict) for result in results),
             arguments=all(isinstance(part["functionCall"].get("args", {}), dict) for part in calls),
         )
         if role == "model":
-            yield from _failed(answered=before == "model" or not owed, opened=before or not calls)
+            yield from failed(answered=before == "model" or not owed, opened=before or not calls)
             unsigned += [part for part in calls[:1] if not owed and "thoughtSignature" not in part]
             owed += [part["functionCall"]["name"] for part in calls]
             before = before and role
@@ -203,12 +199,12 @@ def _gemini(place, body, contents):
             else:
                 yield f"no call for {result['name']}"
         may_go_on = results and place.vendor != "vertex"
-        yield from _failed(all_results=not owed or may_go_on)
+        yield from failed(all_results=not owed or may_go_on)
         unsigned, before = unsigned if len(results) == len(parts) else [], role
-    yield from _failed(answered=not owed, signed=not unsigned or "gemini-3" not in place.model)
+    yield from failed(answered=not owed, signed=not unsigned or "gemini-3" not in place.model)
     if "gemini-3.6" in place.model and contents:
         last = contents[-1]["parts"]
-        yield from _failed(
+        yield from failed(
             text_apart=not (any("functionResponse" in p for p in last) and "text" in last[-1])
         )
 
