@@ -83,7 +83,6 @@ class BedrockEndpoint(Endpoint):
         self, turn: Turn, body: Json | None = None, given: Mapping[str, str] | None = None
     ) -> Address:
         address, keys = super().address(turn, body, given), turn.token
-        address.headers.update(turn.headers or {})  # One call's own must be signed too.
         address = _as_invocation(address, turn) if self._invokes else address
         if not isinstance(keys, AwsKeys):
             if address.secret is None:
