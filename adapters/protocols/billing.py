@@ -23,6 +23,8 @@ _TALLIES = {
     "server_side_tool_usage_details": ("server_tools", _TOOL),
 }
 _KEYS = {*_TALLIES, *(path[0] for path in _COSTS)}
+#: No vendor's own form has a cost. Clients read it here, where OpenRouter puts it.
+BLANK_COST: Json = {"cost": 0}
 
 
 def read_billing(usage: Json) -> dict[str, Any]:
@@ -39,8 +41,15 @@ def read_billing(usage: Json) -> dict[str, Any]:
     return fields
 
 
-def with_billing(own: Json, usage: Usage) -> Json:
-    """Bring up to date those of these figures that a provider's own counts have."""
+def with_billing(own: Json, usage: Usage, blanks: Json) -> Json:
+    """Bring these figures up to date in a provider's own counts.
+
+    One that the counts lack is added if `blanks` has a place for it.
+    """
+    for key, blank in blanks.items():
+        field = _TALLIES[key][0] if key in _TALLIES else "cost"
+        if getattr(usage, field) is not None and field not in read_billing(own):
+            own = {**own, key: blank}
     for path, units in _COSTS.items():
         if usage.cost is not None and _is_amount(lookup(own, *path)):
             change: Any = usage.cost if units == 1 else round(usage.cost * units)

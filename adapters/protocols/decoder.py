@@ -34,6 +34,8 @@ class ReplyInfo:
         self.raw_finish: str | None = None
         #: The data of the last delta frame with usage, which is parsed only if it stays the last.
         self.usage_frame = b""
+        #: Uses of the provider's own tools that the reply shows outside its counts.
+        self.server_tools: dict[str, int] = {}
         self._usage_key = usage_key
         self._usage: Json = {}
 
@@ -182,7 +184,10 @@ class Decoder(ABC):
     def _usage(self) -> Usage | None:
         if not (counts := self.info.usage):
             return None
-        usage = self.turn.attempt.usage = self.read_usage(counts)
+        usage = self.read_usage(counts)
+        if self.info.server_tools and not usage.server_tools:
+            usage += Usage(server_tools=dict(self.info.server_tools))
+        self.turn.attempt.usage = usage
         return usage
 
     def _metadata(self) -> ev.Metadata:

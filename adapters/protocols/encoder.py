@@ -38,6 +38,8 @@ class Encoder(ABC):
     landmarks: ClassVar[tuple[bytes, ...]] = ()
     #: A frame with one delta of text needs `forward_delta` only if it holds this.
     edit_mark: ClassVar[bytes] = b""
+    #: The places that its counts have for a cost, cache lifetimes or uses of tools, left blank.
+    billing: ClassVar[Json] = {}
     #: Finds a frame that may hold a copy of text which the stages have yet to see.
     early_copy: ClassVar[re.Pattern[bytes] | None] = None
 
@@ -161,9 +163,12 @@ class Encoder(ABC):
     def usage_over(self, given: Any = None) -> Json:
         """Return the provider's own counts while they are still true, or else the reply's."""
         usage, own = self.reply.usage, given if isinstance(given, dict) else {}
-        if usage == Usage() or (own and self.decoder.read_usage(own) == usage):
+        said = self.decoder.read_usage(own) if own else Usage()
+        if own and not said.server_tools:  # They were counted from the reply, which shows them.
+            said += Usage(server_tools=usage.server_tools)
+        if usage in (Usage(), said):
             return own
-        return merged(with_billing(own, usage), self.write_usage(usage))
+        return merged(with_billing(own, usage, self.billing), self.write_usage(usage))
 
     def can_carry(self, block: Block) -> bool:
         """Say whether this protocol's replies have a form for a block, and report it if not."""

@@ -9,7 +9,7 @@ from tailrace import Message, Usage
 from tailrace.testing import Answer, Raw
 from tests.engine.doors import post
 from tests.helpers import decoded, request_body
-from tests.observe.doors import Ends, each_door, each_protocol
+from tests.observe.doors import DOORS, Ends, each_door, each_protocol
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 SEARCH = {"server_tools": {"web_search": 2}}
@@ -133,3 +133,36 @@ def test_a_history_from_before_these_fields_opens():
     saved = '{"role":"assistant","usage":{"input_tokens":3,"cache_write_tokens":2}}'
     text = f'{{"format":"tailrace-history","version":1,"messages":[{saved}]}}'
     assert tailrace.parse_history(text) == [Message("assistant", usage=Usage(3, None, None, 2))]
+
+
+def test_searches_that_responses_only_shows():
+    actions = [{"type": "search"}, {"type": "open_page"}, {"type": "search"}]
+    calls = [{"type": "web_search_call", "id": f"{n}", "action": a} for n, a in enumerate(actions)]
+    body = Answer("Hi").body("responses") | {"output": [*calls, {"type": "file_search_call"}]}
+    usage = decoded(json.dumps(body).encode(), "responses").message.usage
+    assert usage.server_tools == {"web_search": 2, "file_search": 1}
+
+
+@each_door
+def test_geminis_searches_are_counted_and_its_own_counts_are_kept(door, serve):
+    body = Answer("<think>Hm.</think>Hi").body("gemini")
+    body["candidates"][0]["groundingMetadata"] = {"webSearchQueries": ["", "a", "b", "a"]}
+    body["usageMetadata"]["toolUsePromptTokenCount"] = 50
+    _, outcome, response = door(serve(Raw.json(body)), "gemini")
+    assert outcome.stats.usage.server_tools == {"web_search": 2}
+    if response is not None and "usageMetadata" in response.text:
+        assert '"promptTokenCount":1,' in response.text
+
+
+@pytest.mark.parametrize("door", ["translated", "translated-whole"])
+@pytest.mark.parametrize(
+    ("bill", "shown"),
+    [
+        (BILLS[0], '"cost":0.25,"server_tool_use":{"web_search_requests":2,'),
+        (BILLS[4], '"cost":0.25'),
+    ],
+)
+def test_a_translated_reply_has_what_was_billed(door, bill, shown, serve):
+    protocol, extras, *_ = bill
+    response = DOORS[door](serve(billed(protocol, "Hi", extras)), protocol).response
+    assert shown in response.text

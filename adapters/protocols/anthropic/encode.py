@@ -9,6 +9,7 @@ from tailrace.adapters.framing.base import Framer
 from tailrace.adapters.protocols.anthropic.decode import AnthropicDecoder
 from tailrace.adapters.protocols.anthropic.messages import write_block
 from tailrace.adapters.protocols.anthropic.request import CODEC
+from tailrace.adapters.protocols.billing import BLANK_COST
 from tailrace.adapters.protocols.encoder import Encoder
 from tailrace.adapters.protocols.fields import count, get_object, lookup, merged, present
 from tailrace.pipeline import events as ev
@@ -28,6 +29,10 @@ _EMPTY: dict[type, Json] = {
 
 class AnthropicEncoder(Encoder):
     decoder = AnthropicDecoder
+    billing = BLANK_COST | {
+        "cache_creation": {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 0},
+        "server_tool_use": {"web_search_requests": 0, "web_fetch_requests": 0},
+    }
     landmarks = (b"message_start", b"citations_delta")
     early_copy = re.compile(rb'"cited_text"')
     names_events = True

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from tailrace.adapters.framing.base import Framer
+from tailrace.adapters.protocols.billing import BLANK_COST
 from tailrace.adapters.protocols.chat.decode import ChatDecoder
 from tailrace.adapters.protocols.chat.fields import REASONING_FIELDS, TYPED_FIELDS, text_of_details
 from tailrace.adapters.protocols.chat.messages import write_call
@@ -31,6 +32,7 @@ _FIXED = "edited chunks that an SDK would have added up wrongly"
 
 class ChatEncoder(ChunkEncoder):
     decoder = ChatDecoder
+    billing = BLANK_COST
     landmarks = (b'"function_call"', b'"refusal"')
     edit_mark = b'"assistant"'
     choices_key = "choices"

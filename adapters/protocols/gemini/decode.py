@@ -15,6 +15,7 @@ from tailrace.adapters.protocols.fields import (
     get_object,
     get_objects,
     get_text,
+    lookup,
     require_object,
     total,
     without,
@@ -88,6 +89,7 @@ class GeminiDecoder(ChunkDecoder[tuple[bytes, bytes]]):
         self._prose: OpenBlock | None = None
         self._call: tuple[OpenBlock, PartialArguments] | None = None
         self._blocked = False
+        self._queries: set[str] = set()
 
     @property
     def undecided(self) -> bool:
@@ -144,6 +146,7 @@ class GeminiDecoder(ChunkDecoder[tuple[bytes, bytes]]):
     def _read_candidate(self, candidate: Json) -> None:
         blocks = self.blocks
         self.note_details(candidate, _CANDIDATE)
+        self._count_searches(lookup(candidate, "groundingMetadata", "webSearchQueries"))
         before = len(blocks.events)
         for part in get_objects(get_object(candidate, "content"), "parts"):
             self._read_part(part)
@@ -159,6 +162,13 @@ class GeminiDecoder(ChunkDecoder[tuple[bytes, bytes]]):
             raise ReportedFailure({"message": message, "code": reason})
         if reason and reason != "FINISH_REASON_UNSPECIFIED":
             self.info.raw_finish, self.complete = reason, True
+
+    def _count_searches(self, queries: Any) -> None:
+        """Count the distinct queries that are not empty. Later chunks may repeat them."""
+        for query in queries if type(queries) is list else ():
+            if query and type(query) is str and query not in self._queries:
+                self._queries.add(self.blocks.keep(query))
+                self.info.server_tools["web_search"] = len(self._queries)
 
     def _read_part(self, part: Json) -> None:
         signature = self.blocks.keep(get_text(part, "thoughtSignature"))

@@ -16,6 +16,7 @@ from tailrace.adapters.protocols.fields import (
     get_object,
     get_objects,
     get_text,
+    lookup,
     require_object,
 )
 from tailrace.adapters.protocols.responses.items import has_refusal, item_text, opaque_item
@@ -204,11 +205,8 @@ class ResponsesDecoder(Decoder):
 
     def _conclude(self, response: Json) -> None:
         self.identify(response.get("id"), response.get("model"))
-        usage = response.get("usage")
-        searches = count(response, "tool_usage", "web_search", "num_requests")
-        if searches and isinstance(usage, dict):
-            usage = {"server_tool_use": {"web_search_requests": searches}, **usage}
-        self.info.note_usage(usage)
+        self.info.note_usage(response.get("usage"))
+        self.info.server_tools = _searches(response)
         self.note_details({key: response.get(key) for key in _DETAILS}, ())
         self.note_details({"transcript": "".join(self._transcript)}, ())
         status = get_text(response, "status") or "completed"
@@ -237,3 +235,17 @@ class ResponsesDecoder(Decoder):
             count(usage, "output_tokens_details", "reasoning_tokens"),
             **read_billing(usage),
         )
+
+
+def _searches(response: Json) -> dict[str, int]:
+    """Count what is billed by the call. Opening a page, or looking in one, is no search."""
+    output = response.get("output")
+    kinds = [
+        lookup(item, "type")
+        for item in (output if type(output) is list else ())
+        if lookup(item, "action", "type") in (None, "search") and lookup(item, "status") != "failed"
+    ]
+    uses = {tool: kinds.count(f"{tool}_call") for tool in ("web_search", "file_search")}
+    if (stated := count(response, "tool_usage", "web_search", "num_requests")) is not None:
+        uses["web_search"] = stated
+    return {tool: number for tool, number in uses.items() if number}

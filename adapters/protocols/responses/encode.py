@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from tailrace.adapters.framing.base import Framer
+from tailrace.adapters.protocols.billing import BLANK_COST
 from tailrace.adapters.protocols.copies import differences
 from tailrace.adapters.protocols.encoder import Encoder
 from tailrace.adapters.protocols.fields import (
@@ -63,6 +64,7 @@ class _OutputItem:
 
 class ResponsesEncoder(Encoder):
     decoder = ResponsesDecoder
+    billing = BLANK_COST
     landmarks = (b"response.created", b"output_item.added", b"_part.added")
     early_copy = re.compile(rb'(?s)\A(?=.*\.added").*"text":\s*"[^"]')
     names_events = True

@@ -155,7 +155,8 @@ class AnthropicClient(Client):
         holder = payload.get("delta", payload)
         if holder.get("stop_reason") == "end_turn" and ending.stop_sequence:
             holder.update(stop_reason="stop_sequence", stop_sequence=ending.stop_sequence)
-        if holder.get("stop_reason") and ending.searches:
+        is_counted = lookup(payload, "usage", "server_tool_use", "web_search_requests")
+        if holder.get("stop_reason") and ending.searches and not is_counted:
             uses = {"web_search_requests": len(ending.searches), "web_fetch_requests": 0}
             payload["usage"]["server_tool_use"] = uses
 
