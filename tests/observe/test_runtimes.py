@@ -119,6 +119,7 @@ def test_the_anthropic_sdk_counts_and_we_do_not(streams, serve, monkeypatch):
         asked = [{"role": "user", "content": "Hi"}]
         list(client.messages.create(model="m", max_tokens=9, messages=asked, stream=streams))
     assert len(counted(otel)) == 1 and otel.spans[0].name == "tailrace turn"
+    assert otel.tokens() == {"input": 1, "output": 2}  # The SDK has no metrics.
 
 
 async def test_each_model_of_a_fallback_has_its_own_turn(serve, tmp_path):

@@ -14,6 +14,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
 from opentelemetry.trace import SpanKind, StatusCode, get_current_span
 from opentelemetry.util.genai import types
 from opentelemetry.util.genai.handler import TelemetryHandler
@@ -164,7 +165,22 @@ def test_nothing_is_counted_twice_under_a_runtime_that_traces(door, outer, serve
     counts = outer == "agent"
     assert span.parent.span_id == runtime.spans[0].context.span_id and span.events
     assert any(name.startswith("gen_ai.") for name in span.attributes) == counts
-    assert bool(otel.points()) == counts
+    assert bool(otel.points()) == (counts or outer == "span")  # That runtime has no metrics.
+
+
+@pytest.mark.parametrize("sampler", [ALWAYS_ON, ALWAYS_OFF])
+def test_only_the_metrics_that_a_runtime_lacks_are_recorded(sampler, serve, otel):
+    otel.providers["meter_provider"].get_meter("runtime").create_histogram(names.TOKENS.name)
+    tracer = TracerProvider(sampler, shutdown_on_exit=False).get_tracer("runtime")
+    with tracer.start_as_current_span("chat m", attributes=OUTER):
+        DOORS["Transport"](serve("Hello"), "chat", otel.stage())
+    assert {name for name, *_ in otel.points()} == {names.DURATION.name, names.WAIT.name}
+
+
+def test_a_runtime_elsewhere_may_have_spans_and_no_metrics(serve, otel):
+    stage = otel.stage(runtime_traces=True, runtime_metrics=False)
+    DOORS["gateway"](serve("Hello"), "chat", stage)
+    assert otel.tokens()["input"] == 1 and otel.spans[0].name == names.INNER_SPAN
 
 
 def test_a_judge_inside_a_runtimes_call_is_counted(serve, otel):
@@ -173,10 +189,13 @@ def test_a_judge_inside_a_runtimes_call_is_counted(serve, otel):
     assert otel.tokens()["input"] == 1
 
 
-def test_a_model_over_a_transport_counts_once(serve, otel):
-    with httpx.Client(transport=tailrace.Transport(stages=[otel.stage()])) as http:
-        serve("Hello").sync_model(http_client=http, stages=[otel.stage()]).complete("Hi")
+@pytest.mark.parametrize("outer", [{}, OUTER])
+def test_a_model_over_a_transport_counts_once(outer, serve, otel):
+    transport = tailrace.Transport(stages=[otel.stage()])
+    with Collector().span("run", attributes=outer), httpx.Client(transport=transport) as http:
+        serve("Hello").sync_model("m", http_client=http, stages=[otel.stage()]).complete("Hi")
     assert otel.tokens()["input"] == 1 and len(otel.spans) == 2
+    assert otel.spans[0].name == names.INNER_SPAN
 
 
 def test_the_gateways_span_joins_its_clients_trace(serve, otel, tmp_path):

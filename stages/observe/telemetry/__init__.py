@@ -1,11 +1,11 @@
 """Reports turns to OpenTelemetry, as its conventions for generative AI describe."""
 
 import os
-import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
 from time import monotonic, time_ns
-from typing import Any
 
 try:
     from opentelemetry import context, metrics, propagate, trace
@@ -17,7 +17,7 @@ from tailrace.pipeline.outcome import Outcome
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import Stage
 from tailrace.pipeline.turn import Turn
-from tailrace.stages.observe.telemetry import attributes, names
+from tailrace.stages.observe.telemetry import attributes, names, runtimes
 from tailrace.stages.observe.telemetry.content import content_attributes
 
 
@@ -26,7 +26,8 @@ class Telemetry(Stage):
 
     The providers default to the global ones. `content` puts prompts and replies on the span; by
     default OpenTelemetry's variable decides. Where the runtime has a span of its own for the call,
-    ours has no usage and there are no metrics. `runtime_traces` says so where it cannot be seen.
+    ours has no usage, and only the metrics that the runtime lacks are recorded. `runtime_traces`
+    and `runtime_metrics` say what it has, where that cannot be seen.
     """
 
     name = "telemetry"
@@ -38,21 +39,27 @@ class Telemetry(Stage):
         *,
         content: bool | None = None,
         runtime_traces: bool | None = None,
+        runtime_metrics: bool | None = None,
     ) -> None:
         if content is None:
             content = os.environ.get(names.CONTENT_VARIABLE, "").upper() in names.CONTENT_MODES
         self._content = content
         self._runtime_traces = runtime_traces
+        self._runtime_metrics = runtime_metrics
+        self._meter_provider = meter_provider
         release = version("tailrace")
-        self._tracer = trace.get_tracer("tailrace", release, tracer_provider)
-        meter = metrics.get_meter("tailrace", release, meter_provider)
-        self._duration, self._wait, self._tokens = (
-            meter.create_histogram(*metric[:3], explicit_bucket_boundaries_advisory=metric.buckets)
-            for metric in (names.DURATION, names.WAIT, names.TOKENS)
-        )
+        self._tracer = trace.get_tracer(names.SCOPE, release, tracer_provider)
+        meter = metrics.get_meter(names.SCOPE, release, meter_provider)
+        self._histograms = {
+            name: meter.create_histogram(
+                name, unit, about, explicit_bucket_boundaries_advisory=buckets
+            )
+            for name, unit, about, buckets in names.METRICS
+        }
 
     def on_start(self, turn: Turn) -> None:
-        is_inner = _is_traced(turn) if self._runtime_traces is None else self._runtime_traces
+        if (is_inner := self._runtime_traces) is None:
+            is_inner = runtimes.is_traced(turn)
         name, kind, known = names.INNER_SPAN, trace.SpanKind.INTERNAL, {names.TURN_ID: turn.id}
         if not is_inner:
             kind, known = trace.SpanKind.CLIENT, attributes.of_target(turn) | known
@@ -60,24 +67,28 @@ class Telemetry(Stage):
         started = time_ns() - int((monotonic() - turn.started) * 1e9)
         parent = propagate.extract(turn.caller_headers) if turn.caller_headers else None
         span = self._tracer.start_span(name, parent, kind, known, start_time=started)
-        turn.state[self] = _TurnSpan(span, is_inner, turn.source)
+        turn.state[self] = _TurnSpan(span, is_inner, self._left_out(turn, is_inner), turn.source)
+
+    def _left_out(self, turn: Turn, is_inner: bool) -> Collection[str]:
+        """Name the metrics that are the runtime's to record."""
+        said = self._runtime_traces if self._runtime_metrics is None else self._runtime_metrics
+        if said is not None:
+            return runtimes.ALL_METRICS if said else ()
+        is_shared = is_inner or runtimes.may_be_traced(turn)
+        return runtimes.their_metrics(self._meter_provider) if is_shared else ()
 
     def on_attempt(self, turn: Turn) -> None:
         traced: _TurnSpan = turn.state[self]
         traced.catch_up(turn)
         traced.attempt, traced.request = (turn.attempt, turn.attempts, time_ns()), turn.request
-        # The span is current only here. Across a yield, it would adopt the caller's spans.
-        turn.attempt.sending = partial(
-            trace.use_span, traced.span, record_exception=False, set_status_on_exception=False
-        )
+        turn.attempt.sending = partial(_sending, traced.span, turn.target.model)
 
     def on_end(self, turn: Turn, outcome: Outcome) -> None:
         if self not in turn.state:  # An earlier stage refused the turn at its start.
             self.on_start(turn)
         traced: _TurnSpan = turn.state.pop(self)
         try:
-            if not traced.is_inner:
-                self._measure(turn, outcome, traced.span)
+            self._measure(turn, outcome, traced)
             if traced.span.is_recording():
                 self._describe(turn, outcome, traced)
         finally:
@@ -96,24 +107,39 @@ class Telemetry(Stage):
         if outcome.error is not None:
             traced.span.set_status(trace.StatusCode.ERROR, found[names.ERROR_TYPE])
 
-    def _measure(self, turn: Turn, outcome: Outcome, span: trace.Span) -> None:
+    def _measure(self, turn: Turn, outcome: Outcome, traced: "_TurnSpan") -> None:
         known, usage = attributes.of_metrics(turn, outcome), outcome.stats.usage
-        within = trace.set_span_in_context(span)
-        failed = attributes.of_error(outcome.error)
-        self._duration.record(outcome.stats.duration, known | failed, within)
-        if (wait := attributes.first_chunk(turn, outcome)) is not None:
-            self._wait.record(wait, known, within)
-        for kind, count in (("input", usage.input_tokens), ("output", usage.output_tokens)):
-            if count is not None:
-                self._tokens.record(count, {**known, names.TOKEN_TYPE: kind}, within)
+        within = trace.set_span_in_context(traced.span)
+        for metric, value, more in (
+            (names.DURATION, outcome.stats.duration, attributes.of_error(outcome.error)),
+            (names.WAIT, attributes.first_chunk(turn, outcome), {}),
+            (names.TOKENS, usage.input_tokens, {names.TOKEN_TYPE: "input"}),
+            (names.TOKENS, usage.output_tokens, {names.TOKEN_TYPE: "output"}),
+        ):
+            if value is not None and metric.name not in traced.left_out:
+                self._histograms[metric.name].record(value, known | more, within)
+
+
+@contextmanager
+def _sending(span: trace.Span, model: str) -> Iterator[None]:
+    """Make the span current. That is only here: across a yield, it would adopt the caller's."""
+    marked = context.set_value(runtimes.OWN_CALL, model)
+    token = context.attach(trace.set_span_in_context(span, marked))
+    try:
+        yield
+    finally:
+        context.detach(token)
 
 
 class _TurnSpan:
     """A turn's span, and what has yet to be added to it."""
 
-    def __init__(self, span: trace.Span, is_inner: bool, request: Request) -> None:
+    def __init__(
+        self, span: trace.Span, is_inner: bool, left_out: Collection[str], request: Request
+    ) -> None:
         self.span = span
         self.is_inner = is_inner
+        self.left_out = left_out
         #: What was last sent.
         self.request = request
         #: The attempt that has no event yet, with its number and its start.
@@ -133,14 +159,3 @@ class _TurnSpan:
                 names.REPAIR_EVENT if notice.is_repair else names.NOTICE_EVENT, said
             )
         self._notices = len(turn.notices)
-
-
-def _is_traced(turn: Turn) -> bool:
-    """Say whether the caller has a span for this very call. An agent's span is not one."""
-    outer: Any = getattr(trace.get_current_span(), "attributes", None) or {}
-    is_call = any(re.fullmatch(mark, str(outer.get(n))) for n, mark in names.OUTER_MARKS.items())
-    if not is_call and context.get_value(names.OUTER_CONTEXT_KEY) is None:
-        return False
-    # A stage may ask a model of its own, such as a judge, inside the runtime's call.
-    theirs, ours = str(outer.get(names.REQUEST_MODEL, "")), turn.target.model
-    return turn.source.wire is not None or theirs in ours or ours in theirs

@@ -48,6 +48,7 @@ TOOL_DEFINITIONS = "gen_ai.tool.definitions"
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 CONTENT_MODES = ("SPAN_ONLY", "SPAN_AND_EVENT")
 
+SCOPE = "tailrace"
 INNER_SPAN = "tailrace turn"
 TURN_ID = "tailrace.turn.id"
 TURN_STATUS = "tailrace.turn.status"
@@ -74,6 +75,7 @@ WAIT = Metric(
 TOKENS = Metric(
     "gen_ai.client.token.usage", "{token}", "The tokens it used", [4**n for n in range(14)]
 )
+METRICS = (DURATION, WAIT, TOKENS)
 
 #: How a runtime's own span for a model call shows: a key of the context, or an attribute's value.
 OUTER_CONTEXT_KEY = "opentelemetry.genai.client.inference.context"
