@@ -27,7 +27,7 @@ _SOURCES = (
 )
 _REQUEST_ECHOES = ("tools", "text", "metadata", "prompt", "args")
 # Scripts that have no spaces count each character as a word.
-_WORD = re.compile(r"[^\W_\u2e80-\ud7ff]+|[^\W_]")
+_WORD = r"[^\W_\u2e80-\ud7ff]+|[^\W_]"  # Slow to compile, and seldom needed.
 
 may_have_sources = re.compile(rb'"(?:%b)":\s*[\[{]\s*["{]' % "|".join(_SOURCES).encode()).search
 may_have_transcript = re.compile(rb'"transcript":\s*"[^"]|transcript\.delta"').search
@@ -83,7 +83,7 @@ def sources_in(value: Any) -> list[Any]:
 
 
 def words_of(text: str) -> set[str]:
-    return set(_WORD.findall(text))
+    return set(re.findall(_WORD, text))
 
 
 def without_words(fields: Json, words: set[str]) -> Json:

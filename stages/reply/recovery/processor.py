@@ -1,8 +1,8 @@
 """Call recovery for one reply."""
 
 import json
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -14,9 +14,11 @@ from tailrace.pipeline.request import Tool
 from tailrace.pipeline.turn import Turn
 from tailrace.stages.reply.recovery.grammars import Calls
 from tailrace.stages.reply.recovery.holder import EndingHolder
-from tailrace.stages.reply.recovery.judge import Judge, Reading
 from tailrace.stages.reply.recovery.scanner import Ending, Scanner
 from tailrace.stages.reply.recovery.table import FormatTable, table_for
+
+if TYPE_CHECKING:
+    from tailrace.stages.reply.recovery.judge import Judge
 
 
 class Recovery(EndingHolder):
@@ -83,14 +85,19 @@ class Recovery(EndingHolder):
         elif type(event) is ev.OpaqueEnd and isinstance(event.block, Opaque):
             self._has_other_call |= event.block.needs_result
 
-    def _read(self, ending: Ending, stopped: bool) -> Reading:
+    def _read(self, ending: Ending, stopped: bool) -> tuple[Calls, str, Sequence[Thinking]]:
         """The ending's calls, and what stays text. If the reply was cut, all of it does."""
-        judge = Judge(self.turn, self._tools() if stopped else {})
+        judge = self._judge(self._tools() if stopped else {})
         may_leak = self._profile.special_tokens or self._profile.end_tokens
         if stopped and may_leak and judge.is_leaked_end(ending):
             if self.turn.repair("end_token_removed", "removed a leaked end-of-turn token"):
-                return Reading([], "")
+                return [], "", ()
         return judge.read(ending)
+
+    def _judge(self, tools: dict[str, Tool]) -> "Judge":
+        from tailrace.stages.reply.recovery.judge import Judge  # Most replies have no markup.
+
+        return Judge(self.turn, tools)
 
     def _not_also_sent(self, calls: Calls) -> Calls:
         sent = set(map(_identity, self._sent))
@@ -108,7 +115,7 @@ class Recovery(EndingHolder):
         scanner = Scanner(table, self.turn.settings.limits.json_depth, [], is_reasoning=True)
         scanner.feed("\n".join(map("".join, self.thoughts.values())))
         scanner.pause()
-        calls = Judge(self.turn, tools).read(scanner.ending()).calls
+        calls = self._judge(tools).read(scanner.ending()).calls
         # A model that thinks aloud may write the same call twice.
         return list({_identity(call): call for call in calls}.values())
 
