@@ -20,10 +20,14 @@ class _Line:
         self._fields = fields
 
     def __str__(self) -> str:
-        from structlog.processors import LogfmtRenderer  # It costs start-up time and megabytes.
-
-        render = LogfmtRenderer(key_order=["event"], bool_as_flag=False)
+        fields = {"event": "", **self._fields}
+        line = " ".join(f"{name}={_logfmt(value)}" for name, value in fields.items())
         # A model's name is its caller's text, and must not reach a terminal as an escape.
-        return re.sub(
-            r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", "?", render(logger, "", dict(self._fields))
-        )
+        return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", "?", line)
+
+
+def _logfmt(value: object) -> str:
+    text = "" if value is None else str(value).lower() if type(value) is bool else str(value)
+    if re.search('[ ="]', text):
+        text = '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
+    return text.replace("\n", "\\n")

@@ -1,7 +1,6 @@
 """Chooses the HTTP library when the caller brings no client."""
 
 import asyncio
-import logging
 from contextlib import suppress
 from importlib import import_module
 from time import monotonic
@@ -22,7 +21,6 @@ from tailrace.adapters.http.loop_cleanup import LoopCleanup, close_abandoned_poo
 from tailrace.adapters.http.over_httpx import HttpxSender, library_of, on_asyncio
 from tailrace.adapters.http.preloading import preload
 from tailrace.adapters.http.proxies import UnclearProxy, proxy_for
-from tailrace.pipeline.log import logger
 from tailrace.pipeline.run.deadlines import Watch
 
 
@@ -68,8 +66,6 @@ class DefaultSender(Sender):
             began = monotonic()
             await self._close_stale()
             await preload(import_module, "tailrace.adapters.http.over_aiohttp")
-            if logger.isEnabledFor(logging.INFO):  # The end of this turn will be logged.
-                await preload(import_module, "structlog")
             self._check_open(began)
             from tailrace.adapters.http.aiohttp_check import body_reader_works
             from tailrace.adapters.http.over_aiohttp import AiohttpSender
@@ -86,11 +82,11 @@ class DefaultSender(Sender):
         key = (loop := self._loop(), name)
         if key not in self._senders:
             began = monotonic()
-            if loop is not None:
+            if not self._blocking:
                 await self._close_stale()
-                await preload(_import_async_httpx, name)
+                await preload(_import_async_httpx, name, "asyncio" if loop else "trio")
             library = import_module(name)
-            trusted = await tls_context(library, loop is not None, self._ca_bundle)
+            trusted = await tls_context(library, not self._blocking, self._ca_bundle)
             self._check_open(began)
         if key not in self._senders:  # Another task may have waited too.
             kind = library.Client if self._blocking else library.AsyncClient
@@ -125,10 +121,10 @@ class DefaultSender(Sender):
         await self._close_stale()
 
 
-def _import_async_httpx(name: str) -> None:
+def _import_async_httpx(name: str, backend: str) -> None:
     """Import httpx or httpx2, and what it leaves until its first connection."""
     import_module(name).AsyncHTTPTransport(verify=False)
-    anyio.run(anyio.sleep, 0)
+    anyio.run(anyio.sleep, 0, backend=backend)
 
 
 def _is_instrumented(request: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Unpack, get_args
 
 from tailrace.adapters.http.base import Sender
 from tailrace.adapters.http.default import DefaultSender
-from tailrace.adapters.http.over_httpx import HttpxSender, on_asyncio
+from tailrace.adapters.http.over_httpx import HttpxSender
 from tailrace.adapters.http.preloading import preload
 from tailrace.adapters.providers.endpoints import (
     BEDROCK,
@@ -122,7 +122,7 @@ class BaseModel:
         from tailrace.stages.answers.structured import AskForValue, Mode, Question
         from tailrace.stages.answers.validation import read_schema
 
-        if isinstance(schema, dict) and not isinstance(self._host, BlockingHost) and on_asyncio():
+        if isinstance(schema, dict) and not isinstance(self._host, BlockingHost):
             await preload(import_module, "jsonschema")
         begin(turn := self._turn(messages, {"thinking": "off", **given}))
         if attempts < 1 or mode not in (None, *get_args(Mode)):

@@ -26,7 +26,7 @@ def load(*arguments, real=ssl.SSLContext.load_verify_locations):
     real(*arguments)
 
 ssl.SSLContext.load_verify_locations = load
-slow = ("aiohttp", "httpx")
+slow = ("aiohttp", "httpx._api")
 sys.addaudithook(lambda event, told: event == "import" and told[0] in slow and note(told[0]))
 
 async def turn():
@@ -37,6 +37,16 @@ async def main():
     print(*await asyncio.gather(turn(), turn()), await turn())
 
 asyncio.run(main())
+"""
+_ON_TRIO = """
+import trio
+
+async def main():
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(turn)
+        print(await turn())
+
+trio.run(main)
 """
 
 
@@ -63,6 +73,14 @@ def test_slow_things_are_loaded_once_and_in_a_thread(serve, signed, tmp_path):
     environment = {"HOME": str(tmp_path), "SSL_CERT_FILE": str(signed[1])}
     lines = subprocess.check_output(command, env=environment, text=True, timeout=60).splitlines()
     assert lines == ["aiohttp False", "certificates False", "Hi Hi Hi"]
+
+
+def test_on_trio_too(serve, signed, tmp_path):
+    program = _WATCHED_TURN.partition("async def main")[0] + _ON_TRIO
+    command = [sys.executable, "-c", program, serve("Hi", tls=signed[0]).url]
+    environment = {"HOME": str(tmp_path), "SSL_CERT_FILE": str(signed[1])}
+    lines = subprocess.check_output(command, env=environment, text=True, timeout=60).splitlines()
+    assert lines == ["httpx._api False", "certificates False", "Hi"]
 
 
 @pytest.mark.parametrize("variables", [(), ("FILE",), ("DIR",), ("FILE", "DIR")], ids=str)

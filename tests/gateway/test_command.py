@@ -81,9 +81,7 @@ def test_it_starts_neither_on_a_port_in_use_nor_as_its_own_upstream(serve):
         assert result.exit_code == 2 and said in result.output
 
 
-def test_warnings_are_printed_without_importing_structlog(serve, tmp_path, monkeypatch):
-    (tmp_path / "structlog.py").write_text("raise ImportError")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+def test_warnings_are_printed(serve, tmp_path):
     upstream = serve(Raw(status=None, end="cut"))
     (file := tmp_path / "gateway.toml").write_text(
         f'store = "{upstream.url.replace("http", "redis")}"'
