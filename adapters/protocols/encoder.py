@@ -73,15 +73,14 @@ class Encoder(ABC):
         self.reply.add(events)
         return list(map(self._frame, self.payloads(events, frames)))
 
-    def encode_more(self, delta: ev.BlockDelta) -> bytes:
-        """Return the frame that `encode` would, for prose that follows a delta of its own block."""
-        self.reply.add((delta,))
+    def encode_more(self, delta: ev.BlockDelta, text: str) -> bytes:
+        """Return the frame for more prose after this delta. The caller adds it to `reply`."""
         index, head, tail = self._stencil
         if index != delta.index:
             (payload,) = self.more_payloads(type(delta)(delta.index, _HOLE))
             head, tail = self._frame(payload).split(dumps(_HOLE))
             self._stencil = delta.index, head, tail
-        return head + dumps(delta.text) + tail
+        return head + dumps(text) + tail
 
     def encode_whole(self, message: Message, given: Any = None) -> Json:
         """Return a reply as one JSON body. `given` is the provider's own, which it may edit."""

@@ -1,10 +1,11 @@
 """Writes an upstream's reply in a client's protocol."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from tailrace.adapters.translation.client import Client, Conclusion
 from tailrace.adapters.translation.failures import FailureReport
-from tailrace.adapters.translation.rewriter import Rewriter
+from tailrace.adapters.translation.rewriter import PROSE, Rewriter
 from tailrace.adapters.translation.sources import (
     searches_in,
 )
@@ -33,14 +34,20 @@ class ReplyWriter:
         self._has_opened = False
         self._sent = 0
         self._last = b""
+        #: The last delta that was written, while prose of its kind would go on in its block.
+        self._open: Any = None
+        #: Such prose has been sent, but the rewriter and the encoder's `reply` have yet to see it.
+        self._unfollowed: list[ev.Event] = []
 
     def write(self, events: list[ev.Event]) -> bytes:
         """Return the frames for these events. Raises `MalformedStream` for a call with no form."""
         rewriter, encoder = self._rewriter, self._encoder
         # At production pace a read is mostly one more delta of the open block.
-        if len(events) == 1 and (delta := rewriter.more(events[0])) is not None:
-            self._sent += 1
-            return encoder.framer.join([encoder.encode_more(delta)])
+        last: Any = events[-1] if events else None
+        if len(events) == 1 and type(last) is type(self._open) and last.text:
+            self._unfollowed += events
+            return encoder.framer.join([encoder.encode_more(self._open, last.text)])
+        self._catch_up()
         rewriter.follow(events)
         if not (written := rewriter.written):
             return b""
@@ -55,11 +62,21 @@ class ReplyWriter:
         if (ending := rewriter.ending) is not None:
             frames = [self._concluded(frame, ending) for frame in frames]
         data = encoder.framer.join(frames) if frames else b""
+        if type(last) in PROSE and last.text:
+            self._open = written[-1]
         if type(written[-1]) is not ev.Done:
             return data
         self._client.note_reply(lambda: loads(encoder.framer.parse(frames[-1])[1]))
         self._last = data
         return b""
+
+    def _catch_up(self) -> None:
+        self._open = None
+        if self._unfollowed:
+            self._sent += len(self._unfollowed)
+            self._rewriter.follow(self._unfollowed)
+            self._encoder.reply.add(self._rewriter.written)
+            self._unfollowed, self._rewriter.written = [], []
 
     def _concluded(self, frame: bytes, ending: Conclusion) -> bytes:
         if (payload := self._encoder.payload_in(frame)) is None:
@@ -71,6 +88,7 @@ class ReplyWriter:
         """Return the end of the stream, or the frames that say why it has none."""
         if error is None:
             return self._last
+        self._catch_up()
         failure = FailureReport.of(error, 400 if error.from_stage else 502)
         return self._client.error_frames(failure, self._client.reply_id, self._sent)
 

@@ -32,7 +32,7 @@ from tailrace.pipeline.messages import (
 )
 from tailrace.pipeline.turn import Turn
 
-_PROSE = (ev.TextDelta, ev.ThinkingDelta)
+PROSE = (ev.TextDelta, ev.ThinkingDelta)
 
 
 class Rewriter:
@@ -72,20 +72,6 @@ class Rewriter:
         model = self._client.model or self._turn.target.model
         return ev.Metadata(self._client.reply_id, model, self._upstream.usage)
 
-    def more(self, event: ev.Event) -> ev.BlockDelta | None:
-        """Follow an event if it only adds to the open block, and return what it becomes."""
-        if not isinstance(event, _PROSE) or type(event) is not self._open or not event.text:
-            return None
-        kind, text = type(event), event.text
-        if kind is ev.TextDelta:
-            if self._has_ended:
-                return None
-            self._pieces.append(text)
-            self._length += len(text)
-        self._upstream.add((event,))
-        delta: ev.BlockDelta = kind(self._count, text)
-        return delta
-
     def follow(self, events: list[ev.Event]) -> None:
         self._upstream.add(events)
         if events and type(events[-1]) is ev.Done:
@@ -93,7 +79,7 @@ class Rewriter:
             # A message's own fields may sign its thinking. They come last, and go with its calls.
             self._wire = reply.wire if Thinking in map(type, reply.blocks) else None
         for kind, run in groupby(events, type):
-            if kind in _PROSE:  # The deltas of one read share a frame, which makes a burst cheap.
+            if kind in PROSE:  # The deltas of one read share a frame, which makes a burst cheap.
                 self._say(kind, "".join([delta.text for delta in run]))  # type: ignore[union-attr]
             elif kind is not ev.ToolCallDelta:
                 for event in run:

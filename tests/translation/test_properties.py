@@ -80,16 +80,19 @@ def test_a_reply_reads_the_same_and_comes_back_exactly(protocol, drawn, step):
 
 @pytest.mark.parametrize("protocol", CLIENTS)
 @settings(max_examples=25)
-@given(blocks, st.sampled_from(["", "\ud83d"]))
-def test_the_shortcut_for_one_more_delta_writes_the_same_bytes(protocol, drawn, odd):
-    quick = writer_for(protocol)
-    plain = writer_for(protocol)
-    plain._rewriter.more = lambda _: None
+@given(blocks, st.sampled_from(["", "\ud83d"]), st.integers(1, 60), st.integers(2, 9))
+def test_the_shortcut_for_one_more_delta_writes_the_same_bytes(protocol, drawn, odd, cut, step):
+    quick, plain = writer_for(protocol), writer_for(protocol)
     plain._client.reply_id = quick._client.reply_id
-    for event in events_of(Text(f"so{odd}me"), *with_calls(drawn), size=1):
-        assert timeless(quick.write([event])) == timeless(plain.write([event]))
-    for error in (None, TruncatedStream("cut")):
-        assert timeless(quick.finish(error)) == timeless(plain.finish(error))
+    events = list(events_of(Text(f"so{odd}me"), *with_calls(drawn), size=1))
+    events.insert(3, ev.TextDelta(0, ""))
+    while events and (cut := cut - 1):
+        count = 1 if cut % step else step
+        read, events = events[:count], events[count:]
+        plain._open = None
+        assert timeless(quick.write(read)) == timeless(plain.write(read))
+    error = TruncatedStream("cut") if events else None
+    assert timeless(quick.finish(error)) == timeless(plain.finish(error))
 
 
 def timeless(data):

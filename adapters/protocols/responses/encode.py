@@ -135,10 +135,10 @@ class ResponsesEncoder(Encoder):
     def more_payloads(self, delta: ev.BlockDelta) -> Iterator[Json]:
         return self._delta(delta)
 
-    def encode_more(self, delta: ev.BlockDelta) -> bytes:
+    def encode_more(self, delta: ev.BlockDelta, text: str) -> bytes:
         number = self._sequence or 0
         self._sequence = number + 1
-        return b'%b,"sequence_number":%d}' % (super().encode_more(delta)[:-1], number)
+        return b'%b,"sequence_number":%d}' % (super().encode_more(delta, text)[:-1], number)
 
     def _frames(self, frames: Sequence[Json], events: list[ev.Event]) -> Iterator[Json]:
         for frame in frames:
