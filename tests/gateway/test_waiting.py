@@ -177,6 +177,15 @@ async def test_a_stream_in_http_1_0_ends_and_shows_a_cut(gateway, serve, is_cut)
             assert await reader.read() == b"".join(frames[1:])
 
 
+async def test_chunks_that_skip_aiohttps_writer_carry_the_same_bytes(gateway, serve):
+    frames = Answer("Hello, é😀 " * 3).frames("chat")
+    paced = [step for frame in frames for step in (frame, 0.002)]
+    client = await gateway(serve(Raw(paced), Raw(paced)))
+    async with sent_raw(client, raw_request("chat", "1.0")) as reader:  # It has no chunks.
+        plain = (await reader.read()).partition(b"\r\n\r\n")[2]
+    assert (await ask(client)).content == plain == b"".join(frames)
+
+
 async def test_a_refusal_of_an_unread_body_keeps_its_words_after_a_keep_alive(gateway, serve):
     go = threading.Event()
     client = await gateway(serve(lambda _: go.wait(9) and Raw.error(400, "Why")), keep_alive=0.01)
