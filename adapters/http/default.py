@@ -1,6 +1,8 @@
 """Chooses the HTTP library when the caller brings no client."""
 
 import asyncio
+import os
+import threading
 from contextlib import suppress
 from importlib import import_module
 from time import monotonic
@@ -25,13 +27,17 @@ from tailrace.pipeline.run.deadlines import Watch
 
 
 class DefaultSender(Sender):
-    """Sends with aiohttp on asyncio, and httpx elsewhere. Each loop has its own connections."""
+    """Sends with aiohttp on asyncio, and httpx elsewhere.
+
+    Each process and each loop has its own connections. Two that shared one could read each other's
+    replies.
+    """
 
     def __init__(self, blocking: bool = False, ca_bundle: str = "") -> None:
         self._ca_bundle = ca_bundle
         self._blocking = blocking
         self._closed_at = 0.0
-        #: By loop, and by the proxy for aiohttp or the library for httpx.
+        #: By `_owner`, and by the proxy for aiohttp or the library and the process for httpx.
         self._senders: dict[tuple[Any, Any], Sender] = {}
         self._proxies: dict[str, str] | None = None
 
@@ -79,7 +85,7 @@ class DefaultSender(Sender):
     async def _httpx_sender(self, request: Any) -> HttpxSender:
         """Return a plain client of the request's own library."""
         name = "httpx" if request is None else library_of(request).__name__
-        key = (loop := self._loop(), name)
+        loop, key = self._loop(), (self._owner(), (name, os.getpid()))
         if key not in self._senders:
             began = monotonic()
             if not self._blocking:
@@ -105,19 +111,32 @@ class DefaultSender(Sender):
     def _loop(self) -> asyncio.AbstractEventLoop | None:
         return asyncio.get_running_loop() if not self._blocking and on_asyncio() else None
 
+    def _owner(self) -> asyncio.AbstractEventLoop | threading.Thread | None:
+        """Return asyncio's loop or trio's thread. Blocking connections serve any thread."""
+        return None if self._blocking else self._loop() or threading.current_thread()
+
     async def _close_stale(self) -> None:
-        """On the first use of a loop, let go of what belongs to loops that have been closed."""
-        loop, keys = self._loop(), list(self._senders)
-        if loop is not None and not any(key[0] is loop for key in keys):
-            for key in keys:
-                if key[0] is not None and key[0].is_closed():
+        """On the first use of a loop, let go of what belongs to loops that have ended."""
+        owner, keys = self._owner(), list(self._senders)
+        if owner is None or any(key[0] is owner for key in keys):
+            return
+        for key in keys:
+            if not isinstance(key[0], threading.Thread):
+                if key[0].is_closed():
                     self._senders.pop(key, None)
+            elif isinstance(owner, threading.Thread) and not key[0].is_alive():
+                await self._close(key)  # Any run of trio can close another's sockets.
+        if self._loop() is not None:
             await close_abandoned_pools()
 
+    async def _close(self, key: tuple[Any, Any]) -> None:
+        if (sender := self._senders.pop(key, None)) is not None:
+            await sender.aclose()
+
     async def aclose(self) -> None:
-        loop, self._closed_at = self._loop(), monotonic()
-        for key in [key for key in list(self._senders) if key[0] is loop]:
-            await self._senders.pop(key).aclose()
+        owner, self._closed_at = self._owner(), monotonic()
+        for key in [key for key in list(self._senders) if key[0] is owner]:
+            await self._close(key)
         await self._close_stale()
 
 

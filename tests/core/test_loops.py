@@ -2,12 +2,15 @@
 
 import asyncio
 import gc
+import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import anyio
 import httpx
 import pytest
 
+import tailrace
 from tailrace.adapters.http import aiohttp_check
 from tailrace.adapters.http.default import DefaultSender
 from tests.core.doors import OVER_AIOHTTP
@@ -84,3 +87,31 @@ def test_a_loop_that_is_only_paused_keeps_its_connection(serve, door):
             assert runner.run(turn()) == ("Hi", None)
             assert provider.open_connections
     wait_for(provider, 0)
+
+
+def test_trio_in_another_thread_has_its_own_connections(serve):
+    provider = serve("Hi")
+    model = tailrace.Model("m", base_url=provider.base_url("chat"))
+    anyio.run(model.complete, "q", backend="trio")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(anyio.run, model.complete, "q", backend="trio").result()
+    assert provider.open_connections == 2
+    anyio.run(model.aclose, backend="trio")
+    wait_for(provider, 0)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_forked_child_has_its_own_connections(serve):
+    provider = serve("Hi")
+    with tailrace.SyncModel("m", base_url=provider.base_url("chat")) as model:
+        model.complete("q")
+        if not (child := os.fork()):
+            try:
+                model.complete("q")
+                model.close()
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        assert model.complete("q").text == "Hi"
+    assert (len(provider.requests), provider.connections) == (3, 2)
