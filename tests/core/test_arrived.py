@@ -60,8 +60,9 @@ def test_joining_changes_no_byte_and_no_error(library, end):
     assert len(joined) < 8
 
 
-def test_a_whole_chunk_is_given_before_the_next_read():
-    with stream_of(httpx, b"40\r\n%b\r\n" % (b"a" * 64) * 2 + b"40\r\n") as stream:
+@pytest.mark.parametrize("end", [b"40\r\n", b"40;x=" + b"y" * 64, b"0\r\nx: " + b"y" * 64])
+def test_a_whole_chunk_is_given_before_the_next_read(end):
+    with stream_of(httpx, b"40\r\n%b\r\n" % (b"a" * 64) * 2 + end) as stream:
         chunks = joined_chunks(stream)
         assert next(chunks) == b"a" * 128
         assert not chunks.gi_frame.f_locals["held"]  # It would still be held after a timeout.
