@@ -35,10 +35,12 @@ def explain(culprit: Block, turn: Turn) -> InvalidRequest:
     keep = sorted((in_scope | {"text"}) - {kind, "tool_result", *misplaced})
     roles = "" if by_user else f", roles={['user', role]}"
     detail = f" ({culprit.media_type})" if isinstance(culprit, Media) and culprit.media_type else ""
+    advice = f"To drop such blocks, pass stages=[Sanitizer(keep_types={keep}{roles})]"
+    if turn.caller_headers:  # A caller in another process cannot pass stages.
+        advice = "Remove it, or ask for a model that takes it"
     return InvalidRequest(
         f"{where} is of type {kind!r}{detail}, which the {turn.target.protocol} protocol"
-        f" cannot send there. To drop such blocks, pass"
-        f" stages=[Sanitizer(keep_types={keep}{roles})]"
+        f" cannot send there. {advice}"
     )
 
 

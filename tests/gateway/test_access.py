@@ -150,3 +150,15 @@ async def test_a_reply_that_no_stage_reads_holds_no_key(gateway, serve):
     client = await gateway(file=file)
     response = await client.post("/v1/chat/completions", json={"model": "m", "messages": "Hi"})
     assert (response.json(), response.headers["x-seen"]) == ({"error": "not [key]"}, "[key]")
+
+
+async def test_a_broken_chunk_is_refused_at_once(gateway, serve):
+    client = await gateway(serve("Hi"))
+    reader, writer = await asyncio.open_connection("127.0.0.1", client.base_url.port)
+    writer.write(HEAD + b"transfer-encoding: chunked\r\nexpect: 100-continue\r\n\r\n")
+    async with asyncio.timeout(5):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"1\r\n{\r\nzz\r\n")
+        answer = await reader.read()
+    writer.close()
+    assert answer.startswith(b"HTTP/1.1 400 ") and b"encoding is broken" in answer

@@ -143,3 +143,17 @@ async def test_vertex_gets_its_own_form_of_the_request(gateway, serve, monkeypat
     (sent,) = upstream.requests
     assert sent.path.endswith("claude-x:streamRawPredict" if stream else "claude-x:rawPredict")
     assert "model" not in sent.json and "anthropic_version" in sent.json
+
+
+async def test_the_error_for_a_web_page_is_labelled_as_a_stream(gateway, serve):
+    page = Raw(b"<html>Log in</html>", headers={"content-type": "text/html"})
+    response = await ask(await gateway(serve(page)))
+    assert response.headers["content-type"] == "text/event-stream"
+    assert response.content.startswith(b'data: {"error"')
+
+
+async def test_a_client_is_given_no_advice_in_python(gateway, serve):
+    audio = {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}
+    response = await ask(await gateway(serve("Hi"), "anthropic"), text=[audio])
+    assert response.status_code == 400
+    assert "Remove it" in response.text and "Sanitizer" not in response.text

@@ -100,6 +100,8 @@ class Outlet:
         turn, reply = body.engine.turn, body.engine.reply
         is_read = turn is self._turn
         self._takes_keep_alives &= is_read  # Bytes that no stage reads may stop inside an event.
+        if is_read:  # It gets frames whatever came, even if that was a web page.
+            answer = _labelled(answer, self._protocol.framer.content_type)
         # Each write is a system call, so the last bytes go with the body's end, and a reply that
         # has all come already goes with its headers too.
         last, connection = b"", self._request.protocol
@@ -178,6 +180,13 @@ class Outlet:
 def whole_response(answer: HttpAnswer) -> web.Response:
     assert isinstance(answer.body, bytes)
     return web.Response(status=answer.status, headers=_headers(answer), body=answer.body)
+
+
+def _labelled(answer: HttpAnswer, content_type: str) -> HttpAnswer:
+    if any(n.lower() == "content-type" and content_type in value for n, value in answer.headers):
+        return answer
+    kept = [pair for pair in answer.headers if pair[0].lower() != "content-type"]
+    return answer._replace(headers=[*kept, ("content-type", content_type)])
 
 
 def _headers(answer: HttpAnswer) -> list[tuple[str, str]]:

@@ -4,10 +4,11 @@ import asyncio
 import logging
 import os
 from contextlib import nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 from time import monotonic
 
-from aiohttp import HttpVersion11, web
+from aiohttp import HttpVersion11, StreamReader, web
+from aiohttp.http import RawRequestMessage
 
 from tailrace.adapters.protocols.record import Protocol
 from tailrace.adapters.protocols.registry import Route, find_route, protocol_named
@@ -34,6 +35,20 @@ _TICKS_A_KEEP_ALIVE = 8
 _LAST_SECONDS = 1
 
 
+class _Connection(web.RequestHandler):
+    """Fails a body whose chunks are broken. aiohttp's C parser leaves its reader waiting."""
+
+    _body: StreamReader | None = None
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        for message, body in getattr(self, "_messages", ()):
+            if isinstance(message, RawRequestMessage):
+                self._body = body
+            elif self._body is not None and not self._body.is_eof():
+                self._body.set_exception(web.RequestPayloadError())
+
+
 class Gateway:
     """Serves inside `async with`. Leaving it lets the open requests finish, within a bound."""
 
@@ -57,10 +72,12 @@ class Gateway:
         limits, loop = self._limits, asyncio.get_running_loop()
         quiet = logging.Logger("tailrace.http")  # A parser's complaints quote the request.
         quiet.disabled = True
-        self._server = web.Server(
-            self._handle,
-            handler_cancellation=True,
-            access_log=None,
+        self._server = web.Server(self._handle, handler_cancellation=True)
+        connect = partial(
+            _Connection,
+            self._server,
+            loop=loop,
+            access_log=None,  # type: ignore[arg-type]
             logger=quiet,
             keepalive_timeout=limits.idle_timeout,
             max_line_size=limits.max_header_bytes,
@@ -69,7 +86,7 @@ class Gateway:
         )
         host, port = limits.host.strip("[]"), limits.port
         try:
-            self._listener = await loop.create_server(self._server, host, port, backlog=_BACKLOG)
+            self._listener = await loop.create_server(connect, host, port, backlog=_BACKLOG)
         except OSError as error:
             why = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise InvalidRequest(f"cannot listen with --host {host} --port {port}: {why}") from None
