@@ -75,7 +75,7 @@ def build_request(messages: Messages, parameters: Parameters, codec: RequestCode
         max_tokens=parameters.get("max_tokens"),
         temperature=parameters.get("temperature"),
         top_p=parameters.get("top_p"),
-        stop=(stop,) if isinstance(stop, str) else tuple(stop or ()),
+        stop=tuple(filter(None, [stop] if isinstance(stop, str) else stop or ())),
         extra=extra,
         continues=bool(extra and any(map(extra.get, codec.context_keys))),
     )
