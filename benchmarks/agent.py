@@ -4,8 +4,10 @@ import json
 from itertools import starmap
 from typing import NamedTuple
 
+import msgspec
+
 from benchmarks.workloads import TOOL, workload
-from tailrace import Message, Thinking, ToolCall
+from tailrace import MemoryStore, Message, Thinking, ToolCall
 from tailrace.testing import Provider
 
 PROMPT = "Tell me about water mills."
@@ -125,6 +127,26 @@ async def agent_input(protocol: str, seed: int, calls: int = 60, thinks: bool = 
             [{"role": "system", "content": SYSTEM}, *items], declared(protocol, TOOLS), None
         )
     return Input(items, declared(protocol, TOOLS), SYSTEM)
+
+
+class FilledStore(MemoryStore):
+    """Has the replies of `agent_input(thinks=True)`, as if its conversation had been held."""
+
+    def __init__(self, protocol: str, seed: int) -> None:
+        super().__init__()
+        said = [m for m in history(240, seed, 172, True) if m.role == "assistant"]
+        if protocol == "chat":  # It has no signatures.
+            said = [
+                Message.assistant(Thinking(m.thinking), *m.tool_calls) if m.thinking else m
+                for m in said
+            ]
+        self._unstored = [msgspec.json.encode(m) if m.thinking else b"none" for m in said]
+
+    def get(self, keys):
+        if len(keys) == len(self._unstored):  # Only now are their keys known.
+            for key in reversed(keys):
+                self.set(key, self._unstored.pop())
+        return super().get(keys)
 
 
 def as_dumped(protocol: str, given: Input) -> Input:

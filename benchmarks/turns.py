@@ -15,6 +15,7 @@ from unittest import mock
 import tailrace
 from benchmarks import clients, wire
 from benchmarks.agent import (
+    FilledStore,
     Input,
     agent_input,
     as_dumped,
@@ -136,6 +137,7 @@ async def agent_turns(run: Run) -> None:
                 run.at_most(f"{protocol}, {kind}: {name} / {plain}", ratio, 1.2, 2.5)
 
         if protocol != "gemini":
+            await _restoring(run, protocol, given)
             await _agent_turn(run, "as SDKs dump it", _AGENTS, protocol, as_dumped(protocol, given))
         if not (run.quick and protocol == "gemini"):
             await _agent_turn(run, "6 lost results", _AGENTS, protocol, damaged(given))
@@ -151,6 +153,23 @@ async def _agent_turn(run: Run, name, contestants, protocol, given: Input, kind=
     costs = microseconds(await compare(run, ready, protocol, kind, ANSWER, **repeat))
     run.record(f"{protocol}, {name}", costs, "µs CPU/turn")
     return costs
+
+
+async def _restoring(run: Run, protocol: str, given: Input) -> None:
+    """The store has the reasoning of 60 turns, which the runtime has dropped, or has kept."""
+    seed = run.server.seed
+    filled = partial(
+        clients.sdk, carrier=lambda: tailrace.AsyncTransport(store=FilledStore(protocol, seed))
+    )
+    kept = await agent_input(protocol, seed, thinks=True)
+    with Provider("ok") as provider:
+        async with filled(protocol, provider.url) as turn:
+            await turn(len, *given)
+    if history_in(provider.requests[0].json) != kept.messages:
+        raise AssertionError(f"the {protocol} history did not get its reasoning back")
+    contestants = {_SDK: _AGENTS[_SDK], _ASYNC_TRANSPORT: filled}
+    for name, case in (("reasoning restored", given), ("reasoning stored and kept", kept)):
+        await _agent_turn(run, name, contestants, protocol, case)
 
 
 async def _growing(run: Run, protocol: str) -> None:
