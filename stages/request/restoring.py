@@ -8,6 +8,7 @@ from tailrace.pipeline.messages import Block, Json, Message, Text, Thinking, Too
 from tailrace.stages.rewriting import same
 
 Reasoned = Text | Thinking | ToolCall
+_SPOKEN = (Text, ToolCall)
 #: A kind of block, and its number among those of its kind.
 _Place = tuple[type, int]
 
@@ -22,6 +23,43 @@ def has_reasoning(blocks: Iterable[Block]) -> bool:
 
 def with_reasoning(run: Sequence[Message], original: Message) -> Message | None:
     """Return a turn with what it lacks of `original`, or None if it is to be left alone."""
+    if len(run) == 1 and (thought := _only_reasoning(original)) is not None:
+        blocks = (first := run[0]).blocks
+        if blocks and _is_kept(thought, blocks[0]):
+            return None
+        if _are_bare(blocks) and not (_signed_fields(first) or _has_links(original)):
+            return replace(first, blocks=(thought, *blocks))
+    return _compared(run, original)
+
+
+def _only_reasoning(reply: Message) -> Thinking | None:
+    """Recognise the usual reply, whose reasoning is all in its first block."""
+    blocks = reply.blocks
+    if blocks and type(first := blocks[0]) is Thinking and _are_bare(blocks[1:]):
+        is_only_padding = first.signature.startswith("=")  # It would match a blank text's.
+        return None if is_only_padding or _signed_fields(reply) else first
+    return None
+
+
+def _are_bare(blocks: Iterable[Block]) -> bool:
+    return all(isinstance(block, _SPOKEN) and not block.signature for block in blocks)
+
+
+def _has_links(reply: Message) -> bool:
+    return any(block.wire and "id" in block.wire.data for block in reply.blocks[1:])
+
+
+def _is_kept(thought: Thinking, block: Block) -> bool:
+    return (
+        type(block) is Thinking
+        and block.signature == thought.signature
+        and bool(block.signature or block.text.strip())
+        and _form(block) == _form(thought)
+    )
+
+
+def _compared(run: Sequence[Message], original: Message) -> Message | None:
+    """Do the work of `with_reasoning` for any turn."""
     first, given = run[0], [block for message in run for block in message.blocks]
     kept, stored = _signatures(given), _signatures(original.blocks)
     fields, stored_fields = _signed_fields(first), _signed_fields(original)

@@ -1,18 +1,20 @@
 """Reasoning that a runtime drops is put back, and only for its owner."""
 
 import contextvars
+from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import tailrace
 from tailrace import Text, Thinking, ToolCall
 from tailrace.pipeline.messages import Opaque, Wire
-from tailrace.stages.request.reasoning_store import AMBIGUOUS
+from tailrace.pipeline.request import Request
+from tailrace.stages.request.reasoning_store import AMBIGUOUS, Conversation
 from tailrace.stages.request.recall import StoreWriter
-from tailrace.stages.request.restoring import with_reasoning
+from tailrace.stages.request.restoring import _compared, with_reasoning
 from tailrace.testing import Answer, Raw
 from tests.helpers import chat_stream, each_protocol
 from tests.transport.clients import ASYNC, both_transports, request_for, streamed_and_whole
@@ -224,6 +226,48 @@ def test_whatever_reasoning_is_dropped_comes_back_once_and_in_its_place(plan):
     restored = with_reasoning([turn], tailrace.Message.assistant(*original))
     assert (restored is None) == (kept == original)
     assert list((restored or turn).blocks) == original
+
+
+WIRES = st.sampled_from([None, None, Wire("p", {}), Wire("p", {"id": "i"})])
+WORDS, SIGNATURES = st.sampled_from(["", " ", "a", "b"]), st.sampled_from(["", "s-", "s+", "="])
+THOUGHTS = st.builds(
+    Thinking,
+    WORDS,
+    SIGNATURES,
+    channel=st.sampled_from(["", "content"]),
+    tags=st.sampled_from([None, None, ("<", ">")]),
+    wire=WIRES,
+)
+BARE = st.builds(Text, WORDS, wire=WIRES) | st.builds(ToolCall, WORDS, WORDS, wire=WIRES)
+ANY = THOUGHTS | st.builds(Text, WORDS, SIGNATURES) | st.just(Opaque("o", Wire("p", {})))
+BLOCKS = st.lists(BARE, max_size=3) | st.lists(BARE | ANY, max_size=3)
+FIELDS = st.sampled_from([None, None, None, Wire("p", {"reasoning_details": [1]})])
+
+
+@settings(max_examples=300)
+@given(THOUGHTS, BLOCKS, FIELDS, BLOCKS, FIELDS, st.booleans())
+def test_the_usual_turn_is_restored_as_any_other(thought, said, fields, kept, own, keeps):
+    original = tailrace.Message("assistant", (thought, *said), wire=fields)
+    run = [tailrace.Message("assistant", (*[thought] * keeps, *kept), wire=own)]
+    assert with_reasoning(run, original) == _compared(run, original)
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(["user", "assistant"]), st.text("a\ud83d", max_size=1))),
+    st.sampled_from([0, 14, 15, 16]),
+    st.sampled_from([1, 2**70]),
+)
+def test_a_reply_has_one_key_whether_or_not_the_store_was_asked(said, rounds, number):
+    reply = tailrace.Message.assistant(ToolCall("c", "count", {"n": number}))
+    messages = [tailrace.Message.user("q"), reply] * rounds
+    messages += [tailrace.Message(role, (Text(text),)) for role, text in said]
+    turn = SimpleNamespace(profile=tailrace.Profile())
+    unasked, asked, following = (
+        Conversation(Request(messages=(*messages, *more)), "owner", turn)
+        for more in ((), (), (reply, tailrace.Message.user("q")))
+    )
+    assert asked.keys[:-1] == following.keys[: len(asked.keys)][:-1]
+    assert unasked.entry(reply)[0] == asked.entry(reply)[0] == following.keys[-1]
 
 
 def test_a_responses_message_gets_the_id_that_its_reasoning_needs(connect, serve):
