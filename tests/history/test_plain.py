@@ -13,6 +13,7 @@ import tailrace
 from tailrace.adapters.protocols.codec import RequestCodec
 from tailrace.adapters.protocols.registry import protocol_named
 from tailrace.pipeline.jsontext import has_lone_surrogates
+from tailrace.stages.request.repair import pairing
 
 from .damage import Author, damaged, mangled, misshapen, spelled
 from .places import PLACES, Fake
@@ -70,7 +71,27 @@ def test_text_calls_and_results_take_the_shortcut(place):
         tailrace.Message.assistant("So"),
     ]
     taken = list(map(_codec(place).read_plain, place.items(spelled(history, place))))
-    assert all(taken[-1:] if place.protocol == "responses" else taken)
+    assert all(taken[1:] if place.protocol == "responses" else taken)
+
+
+STEPS = st.lists(st.lists(st.sampled_from(["read", "write", ""]), max_size=3), max_size=6)
+
+
+@given(STEPS, st.booleans())
+def test_a_step_without_ids_is_paired_as_the_general_rule_pairs_it(steps, repeats):
+    contents = [{"role": "user", "parts": [{"text": "q"}]}]
+    for number, names in enumerate(steps):
+        calls = [{"functionCall": {"name": name, "args": {}}} for name in names]
+        for role, parts in (
+            ("model", calls),
+            ("user", [{"functionResponse": {"name": name, "response": {}}} for name in names]),
+        ):
+            if repeats or (role == "model") == (number % 2 == 0):
+                contents.append({"role": role, "parts": parts})
+    place = next(place for place in PLACES if place.protocol == "gemini")
+    with mock.patch.object(pairing, "_pair_by_name", return_value=False):
+        expected = list(_outcomes(place, {"contents": contents}, None))
+    assert list(_outcomes(place, {"contents": contents}, None)) == expected
 
 
 TEXTS = st.text(st.sampled_from("aé🙂\ud83d\ude00"), max_size=3)

@@ -21,6 +21,7 @@ from tailrace.adapters.protocols.parts import (
     file_as_text,
     from_url,
     plain_text,
+    read_arguments,
     read_or_carry,
 )
 from tailrace.adapters.protocols.responses.items import item_text, opaque_item, with_text
@@ -96,6 +97,24 @@ def read_item(item: Json) -> Message | Block:
     except ShapeError:
         return Opaque(UNREADABLE, wire, call_id)
     return Message("tool", (block,)) if is_callers(block.kind) else block
+
+
+def read_plain(item: Json) -> Message | None:
+    kind, size, call_id = item.get("type"), len(item), item.get("call_id")
+    if kind == "message" and size == 3 and type(text := item.get("content")) is str:
+        if (role := item.get("role")) in ("user", "assistant") and text.strip():
+            return Message(role, (Text(text),))
+    elif type(call_id) is not str:
+        return None
+    elif kind == OUTPUTS[0] and size == 3 and type(text := item.get("output")) is str:
+        result = ToolResult(call_id, (Text(text),), False, "", Wire("responses", {}))
+        return Message("tool", (result,))
+    elif kind == "function_call" and size == 4:
+        name, raw = item.get("name"), item.get("arguments")
+        if type(name) is type(raw) is str and (arguments := read_arguments(raw)) is not None:
+            call = ToolCall(call_id, name, arguments, raw, True, "", Wire("responses", {}))
+            return Message("assistant", (call,))
+    return None
 
 
 def _read_content(content: Any) -> tuple[Block, ...]:
@@ -174,7 +193,8 @@ def _is_item(block: Block) -> bool:
 def _write_answer(block: Block, is_custom: dict[str, bool], codec: RequestCodec) -> Json:
     if type(block) is not ToolResult:
         return dict(codec.verbatim(block))
-    kind = OUTPUTS[is_custom.get(block.call_id, False)]
+    # One that was read as a plain item had the first type.
+    kind = OUTPUTS[is_custom.get(block.call_id, False) and block.wire != Wire("responses", {})]
     output = _write_content(block.blocks, "\n", codec)
     item = {"type": kind, "call_id": block.call_id, "output": output}
     if own := codec.own(block.wire):

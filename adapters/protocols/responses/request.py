@@ -10,7 +10,7 @@ from tailrace.adapters.protocols.fields import as_object, lookup, without
 from tailrace.adapters.protocols.markers import with_marked_text
 from tailrace.adapters.protocols.parts import SystemField, has_part_of
 from tailrace.adapters.protocols.responses import messages
-from tailrace.pipeline.messages import Block, Json, Message, Text
+from tailrace.pipeline.messages import Block, Json, Message
 from tailrace.pipeline.profile import Profile, Target
 from tailrace.pipeline.request import OutputFormat, Request, ThinkingLevel, Tool, ToolChoice
 
@@ -87,12 +87,7 @@ class ResponsesCodec(RequestCodec):
         return parsed if isinstance(parsed, Message) else Message("assistant", (parsed,))
 
     def read_plain(self, item: Json) -> Message | None:
-        role, text = item.get("role"), item.get("content")
-        if len(item) != 3 or item.get("type") != "message" or type(text) is not str:
-            return None
-        return (
-            Message(role, (Text(text),)) if role in ("user", "assistant") and text.strip() else None
-        )
+        return messages.read_plain(item)
 
     def read_items(self, items: list[Json]) -> tuple[list[Message], Originals]:
         history, source = messages.read([as_object(i, "an item") for i in items]), iter(items)

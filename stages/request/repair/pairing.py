@@ -113,10 +113,18 @@ def _is_sound(step: Step, ids: list[str], turn: Turn) -> bool:
     """Recognise the usual step. For any other, `_Rebuild` decides."""
     return (
         [result.call_id for result in step.results] == ids
-        and "" not in ids
+        and ("" not in ids or _pair_by_name(step, ids, turn))
         and not any(_has_stray_media(result, turn) for result in step.results)
         and _results_lead(step, turn)
     )
+
+
+def _pair_by_name(step: Step, ids: list[str], turn: Turn) -> bool:
+    """Say whether a step needs no ids and has none, and its results are in its calls' order."""
+    if turn.profile.call_ids != "optional" or any(ids) or step.distant:
+        return False
+    names = [call.name for call in step.calls if type(call) is ToolCall]
+    return names == [result.name for result in step.results]
 
 
 def _key(call_id: str, block: Call | ToolResult) -> tuple[str, str]:
