@@ -9,6 +9,7 @@ import httpx2
 import pytest
 
 import tailrace
+from tailrace.testing import Raw
 
 from .logins import (
     DENIED,
@@ -18,6 +19,7 @@ from .logins import (
     SSO,
     Notices,
     checking,
+    in_hours,
     portal,
     refusal,
     secret_of,
@@ -184,3 +186,26 @@ def test_credentials_that_cannot_work_fail_at_once(serve, home, config, said):
     with pytest.raises(tailrace.AuthError, match=said) as raised:
         through_model(serve("Hi.").url, credentials=tailrace.AwsCredentials("dev"))
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("door", [through_model, through_boto3])
+def test_a_role_is_assumed_again_with_new_source_keys(serve, home, monkeypatch, door):
+    def sts(request):
+        if signer_of(request) == "OLD":
+            error = b"<ErrorResponse><Error><Code>ExpiredToken</Code></Error></ErrorResponse>"
+            return Raw(error, status=403)
+        keys = f"<AccessKeyId>ROLE</AccessKeyId><SecretAccessKey>{secret_of('ROLE')}"
+        keys += "</SecretAccessKey><SessionToken>token-of-ROLE</SessionToken>"
+        result = f"<Credentials>{keys}<Expiration>{in_hours(1)}</Expiration></Credentials>"
+        return Raw(f"<R><AssumeRoleResult>{result}</AssumeRoleResult></R>".encode())
+
+    monkeypatch.setenv("AWS_PROFILE", "admin")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", serve(sts).url)
+    role = "role_arn=arn:aws:iam::123456789012:role/Admin"
+    home.write("config", f"[profile admin]\n{role}\nsource_profile=dev")
+    home.paste(dev="OLD")
+    provider, notices = serve(checking("Hi.")), Notices(partial(home.paste, dev="NEW"))
+    pump = tailrace.AuthPump(max_wait=5)
+    assert door(provider.url, on_notice=notices, stages=[pump]) == "Hi."
+    assert "`aws configure --profile dev`" in notices[0].text
+    assert [signer_of(request) for request in provider.requests] == ["ROLE"]

@@ -4,28 +4,33 @@ from collections.abc import Hashable
 from secrets import token_hex
 from typing import Any
 
+from msgspec.structs import replace
+
 from tailrace.adapters.providers.aws.config import API_KEY, Config
 from tailrace.adapters.providers.aws.credentials import PASTED, AwsCredentials
 from tailrace.adapters.providers.environment import variable
 from tailrace.pipeline.credentials import Token
 
+_ROLE_SETTINGS = {"RoleArn", "RoleSessionName", "ExternalId", "DurationSeconds"}
+
 
 class ClientCredentials(AwsCredentials):
     """Gives a token that only names the client, which goes on signing with its own credentials.
 
-    A client never reads pasted keys again. Once they have `expired`, their profile's are given.
+    A client never reads pasted keys again, nor those with which it assumes a role. Once they have
+    `expired`, their profile's are given.
     """
 
     expired = False
 
     def __init__(self, credentials: Any) -> None:
-        is_pasted = credentials.method in PASTED
-        super().__init__(Config().profile_with_key(credentials.access_key) if is_pasted else None)
+        super().__init__(_profile_of(credentials))
         if self.profile is None:
             self._session, self._session_method = credentials, credentials.method
         # Keys that refresh themselves do not say whose they are.
-        refreshes = hasattr(credentials, "refresh_needed")
-        self._token = Token("client", None, token_hex() if refreshes else credentials.access_key)
+        self._refreshes = hasattr(credentials, "refresh_needed")
+        identity = token_hex() if self._refreshes else credentials.access_key
+        self._token = Token("client", None, identity)
 
     @classmethod
     def of(cls, client: Any) -> "ClientCredentials | None":
@@ -41,4 +46,19 @@ class ClientCredentials(AwsCredentials):
         return super().fingerprint(), self.expired
 
     def mint(self) -> Token:
-        return super().mint() if self.expired and self.profile else self._token
+        if not (self.expired and self.profile):
+            return self._token
+        keys = super().mint()
+        return replace(keys, identity=self._token.identity) if self._refreshes else keys
+
+
+def _profile_of(credentials: Any) -> str | None:
+    """Name the profile that holds a client's keys, or that assumes its role."""
+    if credentials.method in PASTED:
+        return Config().profile_with_key(credentials.access_key)
+    fetcher = getattr(getattr(credentials, "_refresh_using", None), "__self__", None)
+    asked = getattr(fetcher, "_assume_kwargs", None)
+    # A role that was assumed in code may have a narrower policy than its profile would give.
+    if credentials.method == "assume-role" and asked and asked.keys() <= _ROLE_SETTINGS:
+        return Config().profile_with("role_arn", asked["RoleArn"])
+    return None

@@ -100,8 +100,11 @@ class Config:
             names.append(source)
 
     def profile_with_key(self, key_id: str) -> str | None:
-        """Name the profile that holds an access key. The one in use comes first."""
-        holders = [n for n, p in self.profiles.items() if p.get("aws_access_key_id") == key_id]
+        return self.profile_with("aws_access_key_id", key_id)
+
+    def profile_with(self, setting: str, value: str) -> str | None:
+        """Name the profile that has a setting. The one in use comes first."""
+        holders = [n for n, p in self.profiles.items() if p.get(setting) == value]
         return self.name if self.name in holders else next(iter(holders), None)
 
     def _is_on(self, setting: str) -> bool:
