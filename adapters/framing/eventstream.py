@@ -100,7 +100,7 @@ class EventStreamFramer(Framer):
         return EventStreamFramer.payloads(self, [chunk])[0]
 
     def check_end(self) -> None:
-        if self.is_json is False and self.rest:
+        if self.is_json is False and self.rest.strip():  # A saved file can end in a line break.
             raise TruncatedStream("the stream ended inside a frame")
 
     def recognises_body(self) -> bool:

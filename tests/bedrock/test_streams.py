@@ -20,6 +20,7 @@ from tests.bedrock.wire import (
     event,
     framed,
     prelude,
+    served,
     start,
     stop,
 )
@@ -191,3 +192,19 @@ def test_a_server_result_in_many_deltas_is_read_in_linear_work(monkeypatch):
     (block,) = read(converse(opening, *deltas, stop(0))).message.blocks
     assert block.wire.data["toolResult"]["content"] == parts
     assert len(checked) == len(parts)
+
+
+@pytest.mark.parametrize("before", [0, 1])
+def test_every_metadata_frame_is_read(before):
+    trace = {"guardrail": {"actionReason": "masked"}}
+    other = event("metadata", trace=trace, usage={"inputTokens": 0, "outputTokens": 0})
+    data = converse(delta(text="Hi"), stop(), *[other] * before) + other * (1 - before)
+    for chunks in (data, cut(data, 0, 13), data + b"\r\n"):
+        message = read(chunks).message
+        assert (message.usage.output_tokens, message.details["trace"]) == (2, trace)
+
+
+def test_a_whole_reply_whose_body_never_ends_is_no_error(serve):
+    provider = serve(served([converse(delta(text="Hi"), stop())], end="hang"))
+    with provider.sync_model(NOVA, "bedrock", timeouts=tailrace.Timeouts(stall=0.05)) as model:
+        assert model.complete("Hi?").usage.output_tokens == 2

@@ -56,7 +56,10 @@ _decode_delta = JsonDecoder(_Delta).decode
 
 
 class ConverseDecoder(Decoder):
-    """Text and reasoning have no start event, so their blocks open with their first content."""
+    """Text and reasoning have no start event, so their blocks open with their first content.
+
+    `metadata` can come more than once, so only the end of input finishes a stream.
+    """
 
     protocol = "bedrock"
     call_fields = ("toolUseId", "name", "input", "type")
@@ -82,7 +85,6 @@ class ConverseDecoder(Decoder):
         self._unsettled: set[int] = set()
         #: A call that has stopped. If it is the last block, the stop reason may yet disown it.
         self._stopped_call: OpenBlock | None = None
-        self._has_metadata = False
 
     @property
     def undecided(self) -> bool:
@@ -127,8 +129,6 @@ class ConverseDecoder(Decoder):
                 raise MalformedStream("this is InvokeModel's stream; read it as bedrock-invoke")
             case _ if name.endswith("Exception"):
                 raise ReportedFailure({**event, "type": name})
-        if self.complete and self._has_metadata:
-            self.finish()
 
     def read_whole(self, body: Any) -> None:
         if type(message := lookup(body, "output", "message")) is not dict:
@@ -167,8 +167,8 @@ class ConverseDecoder(Decoder):
             self.flush()
 
     def _read_metadata(self, event: Json) -> None:
-        self._has_metadata = True
-        self.info.note_usage(get_object(event, "usage"))
+        if any((usage := get_object(event, "usage")).values()) or not self.info.usage:
+            self.info.note_usage(usage)
         self.note_details(event, _ENVELOPE)
 
     def _read_content(self, index: int, content: Json) -> None:

@@ -85,7 +85,7 @@ class ConverseEncoder(Encoder):
             yield {"type": "messageStart", "role": "assistant"}
         for frame in frames:
             if (name := str(frame.get("type"))) in self._closing:
-                self._closing[name] = frame
+                self._closing[name] = self._closing[name] | frame
             elif name not in (*_OF_BLOCKS, "messageStart"):
                 yield self.for_now(frame)
         for event in events:
