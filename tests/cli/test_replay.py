@@ -1,9 +1,11 @@
 import json
+from base64 import b64decode
 
 import pytest
 
 from tailrace import Thinking, ToolCall
 from tailrace.testing import Answer
+from tests.bedrock.wire import read_by_botocore
 from tests.helpers import ROOT, chat_stream, each_protocol
 
 CAPTURES = ROOT / "examples" / "captures"
@@ -89,3 +91,21 @@ def test_a_model_cannot_write_to_the_terminal(run, flags):
     output = run("replay", *flags, input=b"".join(answer.frames("chat", escapes))).stdout
     assert "title" in output
     assert not set(output) & set("\x1b\x07\x9b\r")
+
+
+@pytest.mark.parametrize("protocol", ["bedrock", "bedrock-invoke"])
+def test_events_that_boto3_parsed_read_like_their_stream(run, protocol):
+    body = b"".join(ANSWER.frames(protocol))
+    clean = json.loads(run("replay", "--json", "--protocol", protocol, input=body).stdout)
+    events = [
+        json.loads(b64decode(payload["bytes"])) if name == "chunk" else {name: payload}
+        for name, payload in read_by_botocore(body)
+    ]
+    for saved in (json.dumps(events, indent=2), "\r\n\r\n".join(map(json.dumps, events))):
+        result = json.loads(run("replay", "--json", input=saved).stdout)
+        assert result | {"protocol": protocol} == clean
+
+
+def test_bedrocks_error_body_is_an_error_without_its_headers(run):
+    result = json.loads(run("replay", "--json", input='{"Message": "Too many tokens"}').stdout)
+    assert result["error"] == "provider"

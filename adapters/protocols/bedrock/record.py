@@ -19,6 +19,7 @@ BEDROCK = Protocol(
     reply_sign=(
         rb":event-type\x07\x00(?!\x05chunk)|:(?:exception-type|error-code)\x07"
         rb'|"stopReason"\s*:|"output"\s*:\s*\{\s*"message"\s*:'
+        rb'|\A\{\s*"[Mm]essage"\s*:\s*"(?:[^"\\]|\\.)*+"\s*\}\Z'  # An error's body.
     ),
     framer=ConverseFramer,
     history_rules=RULES,

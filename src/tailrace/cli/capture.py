@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from tailrace.adapters.protocols.registry import DEFAULT, wire_forms
+from tailrace.adapters.protocols.registry import DEFAULT, wire_form_named, wire_forms
 from tailrace.cli.files import read_json_object
 from tailrace.pipeline.arguments import parse_arguments
-from tailrace.pipeline.errors import InvalidRequest
+from tailrace.pipeline.errors import InvalidRequest, LimitExceeded
+from tailrace.pipeline.jsontext import dumps, loads
 from tailrace.pipeline.recording import TURN, RecordedTurn
 
 _HEAD = re.compile(
@@ -33,6 +34,23 @@ class Capture(NamedTuple):
         if re.search(rb'"error"|\[DONE\]', self.body):
             return DEFAULT
         raise InvalidRequest("not a reply in any known protocol" if self.body else "it is empty")
+
+    def body_in(self, protocol: str) -> bytes:
+        """Frame the events that an SDK has parsed, if they were saved as JSON lines or a list."""
+        if not self.body.startswith((b"{", b"[")):
+            return self.body
+        try:
+            events = loads(self.body if self.body[:1] == b"[" else _as_list(self.body))
+        except (ValueError, LimitExceeded):
+            return self.body
+        if len(events) < 2 or not all(type(event) is dict for event in events):
+            return self.body
+        framer = wire_form_named(protocol).framer(len(self.body))
+        return framer.join([framer.write(dumps(event)) for event in events])
+
+
+def _as_list(lines: bytes) -> bytes:
+    return b"[%b]" % b",".join(filter(None, lines.splitlines()))
 
 
 def recorded_turn(name: str) -> RecordedTurn | None:

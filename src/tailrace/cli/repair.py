@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from tailrace.adapters.protocols.registry import RECORDS
+from tailrace.adapters.protocols.registry import wire_forms
 from tailrace.assembly import Options
 from tailrace.cli import terminal
 from tailrace.cli.files import read_json_object
@@ -24,7 +24,7 @@ from tailrace.standalone import repair_messages, repair_request
     "--target", required=True, help="The request's URL, a provider (or generic), or provider:model."
 )
 @click.option(
-    "--protocol", type=click.Choice(list(RECORDS)), help="Default: from the URL or the body."
+    "--protocol", type=click.Choice(list(wire_forms())), help="Default: from the URL or the body."
 )
 @click.option(
     "--check", is_flag=True, help="Only report. The exit status is 1 if repairs are needed."

@@ -10,7 +10,7 @@ import anyio
 import click
 from msgspec.structs import asdict
 
-from tailrace.adapters.protocols.registry import RECORDS
+from tailrace.adapters.protocols.registry import wire_forms
 from tailrace.adapters.providers.errors import http_error
 from tailrace.adapters.providers.rules import read_rules
 from tailrace.assembly import Options
@@ -55,7 +55,7 @@ class _Result(NamedTuple):
 @click.argument("files", nargs=-1, metavar="[FILE]...")
 @click.option("--events", "show_events", is_flag=True, help="List the events.")
 @click.option("--json", "as_json", is_flag=True, help="Print one result a line.")
-@click.option("--protocol", type=click.Choice(list(RECORDS)), help="Do not detect it.")
+@click.option("--protocol", type=click.Choice(list(wire_forms())), help="Do not detect it.")
 @click.option(
     "--request",
     metavar="FILE",
@@ -117,7 +117,7 @@ async def _replay(
         options = Options(profile=profile, limits=recorded.limits, disable=recorded.disabled)
 
     async def chunks() -> AsyncIterator[bytes]:
-        yield capture.body
+        yield capture.body if recorded else capture.body_in(protocol)
 
     events: list[Event] = []
     error = None
