@@ -80,6 +80,7 @@ class Profile(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     web_search: bool = False
     forced_tools: When = "always"
     forced_choice: Literal["any", "named", "unnamed"] = "any"
+    strict_tools: bool = True
     forbids_calls: bool = True
     top_k_field: str = ""
     max_tokens_field: str = "max_tokens"

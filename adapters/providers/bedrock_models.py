@@ -9,7 +9,31 @@ from typing import Any
 from tailrace.adapters.providers.rules import Rule
 
 _LOW_TO_HIGH = ("low", "medium", "high")
-_TEMPERATURE = {"path": "inferenceConfig.temperature", "maximum": 1}
+#: What the protocol itself refuses.
+_FIELDS = (
+    {"path": "inferenceConfig.temperature", "maximum": 1},
+    {"path": "toolConfig.tools[].toolSpec.description", "value": '""'},
+    {"path": "toolConfig.toolChoice", "value": '{"auto":{}}', "without": "toolConfig.tools"},
+    {"path": "toolConfig", "value": '{"tools":[]}'},
+)
+_EFFORT = "additionalModelRequestFields.reasoningConfig.maxReasoningEffort"
+#: Nova's high effort takes no token limit and no sampling. A limit bounds the bill, so it stays.
+_HIGH_EFFORT = (
+    {
+        "path": _EFFORT,
+        "value": '"high"',
+        "becomes": '"medium"',
+        "beside": "inferenceConfig.maxTokens",
+    },
+    *(
+        {"path": path, "beside": _EFFORT, "beside_value": '"high"'}
+        for path in (
+            "inferenceConfig.temperature",
+            "inferenceConfig.topP",
+            "additionalModelRequestFields.inferenceConfig.topK",
+        )
+    ),
+)
 _NO_STOP = {"path": "inferenceConfig.stopSequences"}
 _NO_STATUS = {"path": "messages[].content[].toolResult.status"}
 _MAKERS = (
@@ -37,7 +61,7 @@ CONVERSE = _family(
     tool_name_patterns=("[A-Za-z0-9_-]{1,64}",),
     calls_need_tools=True,
     forbids_calls=False,
-    field_rules=(_TEMPERATURE,),
+    field_rules=_FIELDS,
     cache_field="cachePoint",
 )
 
@@ -54,7 +78,7 @@ FAMILY_RULES = [
         cache_places=("tools", "system", "messages", "calls"),
     ),
     _family(r"claude-(v[12]|instant|3-(haiku|sonnet|opus|5-sonnet-20240620))", cache_places=()),
-    _family(r"claude-(3-|(opus|sonnet)-4-(1-)?20)", long_cache=False),
+    _family(r"claude-(3-|(opus|sonnet)-4-(1-)?20)", long_cache=False, strict_tools=False),
     _family(r"amazon\.ergo", cache_places=("system",), long_cache=False),
     Rule(
         {"thinking_style": "none", "sampling": "always", "prefill": True}, model=r"\.claude-v[12]"
@@ -67,7 +91,11 @@ FAMILY_RULES = [
         r"|writer\.",
         stored_reasoning="none",
     ),
-    _family(r"amazon\.(titan|nova)|meta\.llama|cohere\.|ai21\.|writer\.", structured="prompt"),
+    _family(
+        r"amazon\.(titan|nova)|meta\.llama|cohere\.|ai21\.|writer\.",
+        structured="prompt",
+        strict_tools=False,
+    ),
     _family(
         r"amazon\.nova",
         structured="tool",
@@ -76,11 +104,13 @@ FAMILY_RULES = [
         cache_places=("system", "messages"),
         long_cache=False,
     ),
-    _family(r"amazon\.nova-2", thinking_style="config_object"),
+    _family(
+        r"amazon\.nova-2", thinking_style="config_object", field_rules=(*_FIELDS, *_HIGH_EFFORT)
+    ),
     _family(r"mistral\.", call_id_pattern="[A-Za-z0-9]{9}", top_k_field="top_k"),
     _family(r"meta\.llama|pixtral", user_after_result=False),
-    _family(r"writer\.", field_rules=(_TEMPERATURE, _NO_STATUS)),
-    _family(rf"qwen\.|gemma|deepseek\.v3\.2|{_MISTRAL_3}", field_rules=(_TEMPERATURE, _NO_STOP)),
+    _family(r"writer\.", field_rules=(*_FIELDS, _NO_STATUS)),
+    _family(rf"qwen\.|gemma|deepseek\.v3\.2|{_MISTRAL_3}", field_rules=(*_FIELDS, _NO_STOP)),
     _family(
         r"openai\.gpt-oss",
         thinking_style="effort",

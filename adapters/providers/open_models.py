@@ -71,6 +71,7 @@ def _hosted(host: str = "", model: str = "", is_open: bool = False) -> Rule:
     return Rule({"recover_calls": is_open, "special_tokens": is_open}, host=host, model=model)
 
 
+_GPT_OSS = (_THINK, ("analysis<|message|>", "<|end|>"))
 _FAMILIES = [
     _family(r"llama-v?[34]|qwen-2\.5-coder|xlam|toolace|gemma-3|phi-4-mini", bare_json_calls=True),
     _family(r"phi-4-mini|firefunction", call_formats=(_FUNCTOOLS,)),
@@ -80,7 +81,13 @@ _FAMILIES = [
     _family(r"mimo-v\d", call_formats=(_MIMO,)),
     _family(_MISTRAL, think_tags=(_THINK, ("[THINK]", "[/THINK]")), end_tokens=("</s>",)),
     _family(r"gemma-4(?!b)", think_tags=(_THINK, ("<thought>", "</thought>"))),
-    _family("gpt-oss", think_tags=(_THINK, ("analysis<|message|>", "<|end|>"))),
+    _family("gpt-oss", think_tags=_GPT_OSS),
+    Rule(
+        {"think_tags": (*_GPT_OSS, ("<reasoning>", "</reasoning>"))},
+        host=r"bedrock-runtime[.-].*",
+        model="gpt-oss",
+        protocol="chat",
+    ),
     _family("minimax", end_tokens=("[e~[",)),
     _family("hunyuan-a13b", answer_tags=(("<answer>", "</answer>"),)),
     _family(r"ernie-4\.5.*thinking", answer_tags=(("<response>", "</response>"),)),

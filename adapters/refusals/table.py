@@ -63,11 +63,14 @@ _JUDGED = (
 def lessons_of(error: ProviderError, turn: Turn) -> Iterator[Lesson]:
     if turn.written is None or error.fault in ("quota", "rate_limit"):
         return
-    if error.status not in (*_REFUSALS, 401):
+    if error.status not in (*_REFUSALS, 401, 403):
         return
     codec = protocol_named(turn.target.protocol).codec
     complaint = Complaint(error, turn.written.body, codec, turn)
-    if complaint.says(history.FOREIGN_ID):  # It comes as a 401 too.
+    if error.status == 403:
+        if complaint.says("not allow prompt caching"):  # Bedrock's, for a model that has none.
+            yield from stray_fields.cache_markers(complaint)
+    elif complaint.says(history.FOREIGN_ID):  # It comes as a 401 too.
         yield from stray_fields.item_ids(complaint)
         yield from history.stale_reasoning(complaint)
     elif error.fault == "context_overflow":

@@ -18,9 +18,8 @@ _ABOUT_A_SCHEMA = (
 _ABOUT_THE_FORMAT = r"response.?(format|schema|json)|output.?(config|format)|text\.format"
 #: A wording, and the rule that it asks for.
 _RULES: dict[str, SchemaRule] = {
-    r"top.level|\broot\b|type: \W?object\W+got|(schema|parameters)\.type\b|be of type \W?object": (
-        "object_root"
-    ),
+    r"top.level|\broot\b|type: \W?object\W+got|(schema(\.json)?|parameters)\.type\b"
+    r"|be of type \W?object": ("object_root"),
     r"missing items|items\W+(missing|(is|field) required)|(have|specify|requires?) \W?items": (
         "array_items"
     ),

@@ -51,7 +51,9 @@ def find_target(assembly: Assembly, target: str, protocol: str | None, body: Jso
         return assembly.target(protocol, ANY_AZURE_HOST, model)
     if provider == BEDROCK:
         host = "bedrock-runtime.us-east-1.amazonaws.com"
-        return assembly.target(protocol or _protocol_of(body, BEDROCK), host, model)
+        # Converse has the model in its URL, so a body with one is for a compatible endpoint.
+        usual = BEDROCK if "model" not in body else "anthropic" if "claude" in model else DEFAULT
+        return assembly.target(protocol or _protocol_of(body, usual), host, model)
     bases = PROVIDERS[provider].bases if provider else {DEFAULT: ""}
     usual, url_text = next(iter(bases.items()))
     return assembly.target(

@@ -34,6 +34,9 @@ def _with_limits(request: Request, turn: Turn) -> Request:
     if request.top_k is not None and profile.sampling != "always":
         if turn.repair("parameter_adjusted", "dropped top_k, which the model may refuse"):
             request = replace(request, top_k=None)
+    if not profile.strict_tools and any(tool.strict for tool in request.tools):
+        if turn.repair("parameter_adjusted", "dropped tools' strict, which the model refuses"):
+            request = replace(request, tools=tuple(replace(t, strict=None) for t in request.tools))
     budget = request.thinking_budget
     if budget and (profile.thinking_style != "budget" or budget < THINKING_BUDGETS["minimal"]):
         request = replace(request, thinking_budget=None)  # Its level stands for it.

@@ -434,3 +434,48 @@ def test_a_model_that_streams_no_tools_is_asked_for_a_whole_reply(serve):
     with closing(client), pytest.raises(client.exceptions.ValidationException):
         tailrace.wrap_boto3(client).converse_stream(modelId="m", **provider.requests[0].json)
     assert len(provider.requests) == 5
+
+
+def test_novas_high_effort_goes_with_no_sampling_and_gives_way_to_a_limit(sent):
+    body = sent(NOVA, thinking="high", temperature=0.5)
+    assert body[VENDOR]["reasoningConfig"]["maxReasoningEffort"] == "high"
+    assert not body.get("inferenceConfig")
+    body = sent(NOVA, thinking="high", temperature=0.5, max_tokens=99)
+    assert body[VENDOR]["reasoningConfig"]["maxReasoningEffort"] == "medium"
+    assert body["inferenceConfig"] == {"temperature": 0.5, "maxTokens": 99}
+
+
+def test_empty_fields_are_left_out_and_a_point_outlasts_blank_text():
+    history = [user("a"), assistant(thought(signature=""), "b"), user("c", "", POINT)]
+    mended = [user("a"), assistant(thought(), "b"), user("c", POINT)]
+    described = {"toolSpec": SPEC["toolSpec"] | {"description": ""}}
+    for given, wanted in (([described], {"toolConfig": {"tools": [SPEC]}}), ([], {})):
+        body = {"messages": history, "toolConfig": {"tools": given}}
+        repaired = tailrace.repair_request(body, f"bedrock:{GPT_OSS}").body
+        assert repaired == {"messages": mended, **wanted}
+
+
+def test_a_body_for_a_compatible_endpoint_is_not_made_a_converse_one():
+    for model in (GPT_OSS, CLAUDE):
+        body = {"model": model, "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
+        assert tailrace.repair_request(body, "bedrock").body is body
+
+
+def test_cache_points_go_when_they_are_refused_as_a_denial(sent):
+    said = "You invoked an unsupported model or your request did not allow prompt caching."
+    denial = refusal(said, 403, "AccessDeniedException")
+    assert sent(LLAMA, [user("a", POINT)], [denial])["messages"] == [user("a")]
+
+
+def test_a_schema_is_made_an_object_when_that_is_demanded(sent):
+    said = "The value at toolConfig.tools.0.toolSpec.inputSchema.json.type must be"
+    tool = {"name": "f", "parameters": {"properties": {"a": {"type": "string"}}}}
+    body = sent(CLAUDE, replies=[refusal(f"{said} one of the following: object.")], tools=[tool])
+    assert body["toolConfig"]["tools"][0]["toolSpec"]["inputSchema"]["json"]["type"] == "object"
+
+
+def test_gpt_oss_thinks_in_a_tag_on_the_chat_endpoint(serve):
+    url, name = serve("<reasoning>Hm.</reasoning>Hi.").url, f"bedrock:{GPT_OSS}"
+    with tailrace.SyncModel(name, base_url=url, protocol="chat", api_key="key") as model:
+        reply = model.complete("Hi?")
+    assert (reply.thinking, reply.text) == ("Hm.", "Hi.")

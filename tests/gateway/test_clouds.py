@@ -32,3 +32,14 @@ async def test_azure_gets_its_own_path_and_header(gateway, serve, asked):
     assert await text_of((await ask(client, asked)).content, asked) == "Hi."
     (sent,) = upstream.requests
     assert (sent.headers["api-key"], sent.json["model"]) == ("upstream-key", "my-deployment")
+
+
+@pytest.mark.parametrize(("model", "strict"), [(MODEL, True), ("amazon.nova-pro-v1:0", None)])
+async def test_strict_goes_only_to_a_family_that_takes_it(gateway, serve, home, model, strict):  # noqa: F811
+    upstream = serve("Hi.")
+    home.paste(default="KEY")
+    file = f'default = "a"\n[models.a]\nmodel = "bedrock:{model}"\nbase_url = "{upstream.url}"'
+    client = await gateway(file=file)
+    tool = {"type": "function", "function": {"name": "f", "strict": True}}
+    await ask(client, "chat", tools=[tool])
+    assert upstream.requests[0].json["toolConfig"]["tools"][0]["toolSpec"].get("strict") is strict

@@ -89,12 +89,18 @@ def read_blocks(content: Any) -> list[Block]:
     """Read a message's content. A cache point goes in the `wire` of the block that it follows."""
     parts: list[Any] = []
     for part in content if type(content) is list else [content]:
-        last = parts[-1] if parts else None
+        # Blank text is going to be dropped, and must not take the point with it.
+        at = -2 if is_cache_point(part) and len(parts) > 1 and _is_blank(parts[-1]) else -1
+        last = parts[at] if parts else None
         if is_cache_point(part) and type(last) is dict and last and CACHE_POINT not in last:
-            parts[-1] = last | part
+            parts[at] = last | part
         else:
             parts.append(part)
     return list(map(read_block, parts))
+
+
+def _is_blank(part: Any) -> bool:
+    return type(text := lookup(part, "text")) is str and len(part) == 1 and not text.strip()
 
 
 def is_cache_point(part: Any) -> bool:

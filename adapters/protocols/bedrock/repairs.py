@@ -12,6 +12,7 @@ from tailrace.adapters.protocols.bedrock.content import (
     document_name,
     kind_of_media,
 )
+from tailrace.adapters.protocols.fields import lookup
 from tailrace.adapters.protocols.repairs import (
     Messages,
     each_message,
@@ -131,8 +132,9 @@ def _taken_back(message: Message, turn: Turn) -> Iterator[Block]:
             if taken == "none" or block.redacted or (block.signature and not block.text.strip()):
                 if turn.repair("reasoning_dropped", "dropped reasoning that the model refuses"):
                     continue
-            elif block.signature and turn.repair("reasoning_dropped", "dropped a signature"):
-                block = replace(block, signature="")
+            elif _has_signature(block, turn):
+                if turn.repair("reasoning_dropped", "dropped a signature"):
+                    block = Thinking(block.text)
         elif isinstance(block, Image | File):
             if turn.repair("block_dropped", "dropped media from the model's own turn"):
                 continue
@@ -140,6 +142,12 @@ def _taken_back(message: Message, turn: Turn) -> Iterator[Block]:
             if turn.repair("block_dropped", "dropped the work of a tool that is not declared"):
                 continue
         yield block
+
+
+def _has_signature(block: Thinking, turn: Turn) -> bool:
+    """The field itself is refused, so an empty one counts."""
+    given = lookup(own_fields(block, turn), "reasoningContent", "reasoningText", "signature")
+    return bool(block.signature) or given is not None
 
 
 def _join_whitespace(messages: Messages, turn: Turn) -> Messages:
