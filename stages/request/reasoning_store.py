@@ -3,10 +3,9 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
-from functools import cached_property
 from hashlib import sha256
 from operator import attrgetter
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 
@@ -53,7 +52,6 @@ class MemoryStore:
         self._max_bytes = self._room = max_bytes
         self._entries: OrderedDict[str, bytes] = OrderedDict()
         self._lock = threading.Lock()
-        self._has_had_reasoning = False
 
     def get(self, keys: list[str]) -> list[bytes | None]:
         with self._lock:
@@ -67,16 +65,10 @@ class MemoryStore:
         with self._lock:
             if (old := self._entries.pop(key, None)) is not None:
                 self._room += _size(old)
-            self._has_had_reasoning |= value != _NO_REASONING
             self._entries[key] = value
             self._room -= _size(value)
             while self._room < 0:
                 self._room += _size(self._entries.popitem(last=False)[1])
-
-
-def may_have_reasoning(store: ReasoningStore) -> bool:
-    """Only our own store can say that it has none. Others may be shared between processes."""
-    return type(store) is not MemoryStore or store._has_had_reasoning
 
 
 def _size(value: bytes) -> int:
@@ -96,42 +88,26 @@ class Conversation:
         self._digest = sha256(_encoded(owner))
         self._digest.update(_tools_of(request))
         self._messages = messages = request.messages
-        #: The exchanges that are not in the digest yet. Each ends with a turn of the model's.
-        self._unhashed: list[object] = []
-        #: Where each of the model's turns is among the messages.
-        self._places: list[slice] = []
-        said: list[object] = []
-        run: list[Message] = []
+        #: By its key, where each of the model's turns is among the messages.
+        self._places: dict[str, slice] = {}
+        #: What is not in the digest: the caller's last words, and a turn of the model's after them.
+        self._said: list[object] = []
+        self._last: list[Message] = []
+        said, run = self._said, self._last
         for end, message in enumerate(messages):
             if message.role == "assistant":
                 run.append(message)
                 continue
             if run:
-                self._unhashed.append(self._exchange(said, run))
-                self._places.append(slice(end - len(run), end))
-                said, run = [], []
+                self._places[self._key_after(self._digest, run)] = slice(end - len(run), end)
+                said.clear()
+                run.clear()
             said.append((message.role, _said(message.blocks)))
         if run:
-            self._places.append(slice(-len(run), None))
-        #: The caller's last words, and a turn of the model's after them.
-        self._said, self._last = said, run
+            self._places[self._key_after(self._digest.copy(), run)] = slice(-len(run), None)
+        self.keys = list(self._places)
 
-    @cached_property
-    def keys(self) -> list[str]:
-        """The key of each of the model's turns. Ask for these before `entry`, or not at all."""
-        keys, digest = [], self._digest
-        for exchange in self._unhashed:
-            digest.update(_encoded(exchange))
-            keys.append(digest.hexdigest())
-        self._unhashed = []
-        return [*keys, self._last_key(self._last)] if self._last else keys
-
-    def _last_key(self, run: list[Message]) -> str:
-        digest = self._digest.copy()
-        digest.update(_all_encoded([*self._unhashed, self._exchange(self._said, run)]))
-        return digest.hexdigest()
-
-    def _exchange(self, said: list[object], run: list[Message]) -> object:
+    def _key_after(self, digest: Any, run: list[Message]) -> str:
         """Runtimes trim text and respell arguments, so neither counts."""
         text, calls = "", []
         for message in run:
@@ -140,12 +116,14 @@ class Conversation:
                     text += block.text
                 elif type(block) is ToolCall:
                     calls.append((block.id * self._with_ids, block.name, block.arguments))
-        return said, text.strip(), calls
+        digest.update(_encoded((self._said, text.strip(), calls)))
+        key: str = digest.hexdigest()
+        return key
 
     def entry(self, reply: Message) -> tuple[str, bytes]:
         """Return what to store for the reply that continues this conversation."""
         # After a prefill or a paused turn, the runtime will send both as one turn of the model's.
-        key = self._last_key(run := [*self._last, reply])
+        key = self._key_after(self._digest.copy(), run := [*self._last, reply])
         if not has_reasoning(blocks := _blocks_of(run)):
             return key, _NO_REASONING
         kept = tuple(b if isinstance(b, Reasoned) else _ANY_OTHER_BLOCK for b in blocks)
@@ -161,8 +139,7 @@ class Conversation:
 
     def restored(self, replies: Mapping[str, Message | None]) -> list[Message]:
         turn, missed, messages = self._turn, 0, list(self._messages)
-        # From the end, since an edit moves what follows it.
-        for key, place in reversed([*zip(self.keys, self._places, strict=True)]):
+        for key, place in reversed(self._places.items()):  # An edit moves only what follows it.
             if (original := replies.get(key)) is not None:
                 whole = with_reasoning(messages[place], original)
                 if whole is not None and turn.repair("reasoning_restored", _RESTORED):
@@ -204,14 +181,6 @@ def _encoded(value: object) -> bytes:
         return ascii(without_lone_surrogates(value)).encode()
     except OverflowError:  # MessagePack's integers have 64 bits.
         return msgspec.json.encode(without_lone_surrogates(value), order="sorted")
-
-
-def _all_encoded(values: list[object]) -> bytes:
-    """Encode values one after another, which is how MessagePack writes a list's."""
-    try:
-        return _canonical(values)[1 if len(values) < 2**4 else 3 if len(values) < 2**16 else 5 :]
-    except (UnicodeEncodeError, OverflowError):
-        return b"".join(map(_encoded, values))
 
 
 def _said(blocks: Iterable[Block]) -> list[object]:

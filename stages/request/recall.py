@@ -12,12 +12,7 @@ from tailrace.pipeline.log import log
 from tailrace.pipeline.outcome import Outcome
 from tailrace.pipeline.stage import Policy, Stage
 from tailrace.pipeline.turn import Turn
-from tailrace.stages.request.reasoning_store import (
-    AMBIGUOUS,
-    Conversation,
-    ReasoningStore,
-    may_have_reasoning,
-)
+from tailrace.stages.request.reasoning_store import AMBIGUOUS, Conversation, ReasoningStore
 from tailrace.stages.rewriting import with_messages
 
 #: Yields what each of a store's methods returned, and is sent that once it has been awaited.
@@ -73,8 +68,8 @@ class Recall(Stage):
         conversation: Conversation | None = turn.state.pop(self, None)
         if conversation is None or outcome.status != "completed":
             return None
+        steps = self._writer.write(*conversation.entry(outcome.message))
         try:  # A sync store is written here and now, since waiting would cost an event loop.
-            steps = self._writer.write(*conversation.entry(outcome.message))
             result = next(steps)
             while not isawaitable(result):
                 result = steps.send(result)
@@ -90,8 +85,7 @@ class Recall(Stage):
             return
         conversation = Conversation(turn.source, self._owner(turn), turn)
         turn.state[self] = conversation
-        is_worth_asking = turn.profile.needs_reasoning or may_have_reasoning(self._store)
-        if not is_worth_asking or turn.profile.stored_reasoning == "none" or not conversation.keys:
+        if not conversation.keys or turn.profile.stored_reasoning == "none":
             return
         try:
             values: Any = self._store.get(conversation.keys)

@@ -1,7 +1,6 @@
 """Reasoning that a runtime drops is put back, and only for its owner."""
 
 import contextvars
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -11,8 +10,7 @@ from msgspec.structs import replace
 import tailrace
 from tailrace import Text, Thinking, ToolCall
 from tailrace.pipeline.messages import Opaque, Wire
-from tailrace.pipeline.request import Request
-from tailrace.stages.request.reasoning_store import AMBIGUOUS, Conversation
+from tailrace.stages.request.reasoning_store import AMBIGUOUS
 from tailrace.stages.request.recall import StoreWriter
 from tailrace.stages.request.restoring import _compared, with_reasoning
 from tailrace.testing import Answer, Raw
@@ -250,24 +248,6 @@ def test_the_usual_turn_is_restored_as_any_other(thought, said, fields, kept, ow
     original = tailrace.Message("assistant", (thought, *said), wire=fields)
     run = [tailrace.Message("assistant", (*[thought] * keeps, *kept), wire=own)]
     assert with_reasoning(run, original) == _compared(run, original)
-
-
-@given(
-    st.lists(st.tuples(st.sampled_from(["user", "assistant"]), st.text("a\ud83d", max_size=1))),
-    st.sampled_from([0, 14, 15, 16]),
-    st.sampled_from([1, 2**70]),
-)
-def test_a_reply_has_one_key_whether_or_not_the_store_was_asked(said, rounds, number):
-    reply = tailrace.Message.assistant(ToolCall("c", "count", {"n": number}))
-    messages = [tailrace.Message.user("q"), reply] * rounds
-    messages += [tailrace.Message(role, (Text(text),)) for role, text in said]
-    turn = SimpleNamespace(profile=tailrace.Profile())
-    unasked, asked, following = (
-        Conversation(Request(messages=(*messages, *more)), "owner", turn)
-        for more in ((), (), (reply, tailrace.Message.user("q")))
-    )
-    assert asked.keys[:-1] == following.keys[: len(asked.keys)][:-1]
-    assert unasked.entry(reply)[0] == asked.entry(reply)[0] == following.keys[-1]
 
 
 def test_a_responses_message_gets_the_id_that_its_reasoning_needs(connect, serve):
