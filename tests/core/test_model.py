@@ -65,3 +65,11 @@ async def test_media_read_from_a_path_reaches_the_wire_with_its_type(serve, tmp_
     image, file = provider.requests[0].json["messages"][0]["content"]
     assert image["image_url"]["url"] == "data:image/png;base64,cG5n"
     assert file["file"] == {"filename": "b.pdf", "file_data": "data:application/pdf;base64,cGRm"}
+
+
+@pytest.mark.parametrize(("stop", "sent"), [("", None), ([""], None), (["", "x"], ["x"])])
+async def test_an_empty_stop_sequence_is_left_out(serve, stop, sent):
+    provider = serve("Hi")
+    async with provider.model(protocol="bedrock") as model:
+        await model.complete("q", stop=stop, max_tokens=9)
+    assert provider.requests[0].json["inferenceConfig"].get("stopSequences") == sent
