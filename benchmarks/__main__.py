@@ -64,7 +64,6 @@ _PEERS = (
     "litellm",
     "boto3",
     "aiohttp",
-    "boto3",
 )
 
 
