@@ -95,6 +95,7 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
                     waiting.remove(block.call_id)
                 else:
                     found |= _UNPAIRED
+                    unchecked.append(block.call_id)
                 if len(block.blocks) != 1 or type(only := block.blocks[0]) is not Text:
                     found |= _traits_of_result(block)
                     unchecked.append(block.blocks)

@@ -105,3 +105,9 @@ VALUES = st.recursive(
 @given(VALUES)
 def test_half_a_surrogate_pair_is_found_wherever_it_is(value):
     assert has_lone_surrogates(value) == ("\\ud" in ascii(value))
+
+
+def test_half_a_surrogate_pair_is_found_in_a_stray_results_id():
+    result = {"role": "tool", "tool_call_id": "\ud83d", "content": "Seen"}
+    body = tailrace.repair_request({"messages": [result]}, "generic", protocol="chat").body
+    assert not has_lone_surrogates(body)
