@@ -73,3 +73,10 @@ async def test_an_empty_stop_sequence_is_left_out(serve, stop, sent):
     async with provider.model(protocol="bedrock") as model:
         await model.complete("q", stop=stop, max_tokens=9)
     assert provider.requests[0].json["inferenceConfig"].get("stopSequences") == sent
+
+
+async def test_a_phase_is_kept_on_a_message_with_no_type(serve):
+    provider, said = serve("Hi"), {"role": "assistant", "content": "On it", "phase": "commentary"}
+    async with provider.model(protocol="responses") as model:
+        await model.complete(["q", said, "Go on"])
+    assert provider.requests[0].json["input"][1] == said

@@ -69,6 +69,8 @@ class ChatCodec(RequestCodec):
             return True
         content = item.get("content")
         if type(content) is not list:
+            if len(item) == 3 and item.get("phase") in ("commentary", "final_answer"):
+                return False  # Responses' short form of a message, which needs no type.
             return "type" not in item  # Others spell it alike, and mean the same.
         return has_part_of(content, _PARTS)
 

@@ -49,8 +49,9 @@ class ResponsesCodec(RequestCodec):
     def recognises_item(self, item: Json) -> bool:
         if "role" not in item:
             return "type" in item and "parts" not in item
-        is_phased = item.get("type") == "message" and "phase" in item
-        return is_phased or has_part_of(item.get("content"), _PARTS)
+        content = item.get("content")
+        is_phased = "phase" in item and (item.get("type") == "message" or type(content) is str)
+        return is_phased or has_part_of(content, _PARTS)
 
     def recognises_body(self, body: Json) -> bool:
         return "input" in body or "previous_response_id" in body
