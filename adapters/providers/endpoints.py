@@ -120,6 +120,11 @@ def parse_base_url(url: str) -> SplitResult:
     raise InvalidRequest("base_url must look like http://host:port/path or https://host/path")
 
 
+def compatible_protocol(model: str) -> str:
+    """Name the protocol in which a cloud's compatible endpoints usually serve a model."""
+    return "anthropic" if "claude" in model.lower() else "chat"
+
+
 def host_of(parts: SplitResult) -> str:
     return parts.netloc.rpartition("@")[2].lower()
 

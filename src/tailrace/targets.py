@@ -9,9 +9,15 @@ from tailrace.adapters.protocols.registry import (
     recognise,
     wire_form_named,
 )
-from tailrace.adapters.providers.azure.endpoint import protocol_on_azure
 from tailrace.adapters.providers.catalogue import ANY_AZURE_HOST
-from tailrace.adapters.providers.endpoints import ALIASES, BEDROCK, CLOUDS, PROVIDERS, host_of
+from tailrace.adapters.providers.endpoints import (
+    ALIASES,
+    BEDROCK,
+    CLOUDS,
+    PROVIDERS,
+    compatible_protocol,
+    host_of,
+)
 from tailrace.adapters.providers.google.vertex import protocol_on_vertex, vertex_host
 from tailrace.assembly import Assembly
 from tailrace.pipeline.errors import InvalidRequest
@@ -47,12 +53,12 @@ def find_target(assembly: Assembly, target: str, protocol: str | None, body: Jso
         protocol = protocol or _protocol_of(body, protocol_on_vertex(model))
         return assembly.target(protocol, vertex_host("global"), model)
     if provider == "azure":
-        protocol = protocol or _protocol_of(body, protocol_on_azure(model))
+        protocol = protocol or _protocol_of(body, compatible_protocol(model))
         return assembly.target(protocol, ANY_AZURE_HOST, model)
     if provider == BEDROCK:
         host = "bedrock-runtime.us-east-1.amazonaws.com"
         # Converse has the model in its URL, so a body with one is for a compatible endpoint.
-        usual = BEDROCK if "model" not in body else "anthropic" if "claude" in model else DEFAULT
+        usual = compatible_protocol(model) if "model" in body else BEDROCK
         return assembly.target(protocol or _protocol_of(body, usual), host, model)
     bases = PROVIDERS[provider].bases if provider else {DEFAULT: ""}
     usual, url_text = next(iter(bases.items()))

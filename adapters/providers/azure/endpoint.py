@@ -7,7 +7,12 @@ from urllib.parse import SplitResult, parse_qsl, urlencode
 from tailrace.adapters.protocols.record import path_segment
 from tailrace.adapters.providers.azure.credentials import SCOPE, AzureCredentials
 from tailrace.adapters.providers.catalogue import ANY_AZURE_HOST, AZURE
-from tailrace.adapters.providers.endpoints import Address, Endpoint, parse_base_url
+from tailrace.adapters.providers.endpoints import (
+    Address,
+    Endpoint,
+    compatible_protocol,
+    parse_base_url,
+)
 from tailrace.adapters.providers.environment import variable
 from tailrace.pipeline.errors import AuthError, InvalidRequest
 from tailrace.pipeline.messages import Json
@@ -77,10 +82,6 @@ class AzureEndpoint(Endpoint):
         )
 
 
-def protocol_on_azure(deployment: str) -> str:
-    return _CLAUDE if "claude" in deployment.lower() else "chat"
-
-
 def _url_in(name: str) -> SplitResult | None:
     try:
         return parse_base_url(url) if (url := variable(name)) else None
@@ -105,7 +106,7 @@ def _protocol_of(deployment: str, given: SplitResult | None) -> str:
     if re.search(r"/openai(/|$)", path):
         return "responses" if path.endswith(_ACTIONS["responses"]) else "chat"
     is_only_foundry = not (given or variable("AZURE_OPENAI_ENDPOINT")) and _foundry_url()
-    return _CLAUDE if is_only_foundry else protocol_on_azure(deployment)
+    return _CLAUDE if is_only_foundry else compatible_protocol(deployment)
 
 
 def _claude_base(url: SplitResult) -> SplitResult:
