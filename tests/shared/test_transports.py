@@ -8,6 +8,7 @@ import os
 
 import httpx2
 import pytest
+from msgspec.structs import replace
 
 import tailrace
 from tailrace.stages.reply.call_guard import WITHHELD
@@ -89,6 +90,8 @@ def test_the_writers_can_take_over_anywhere(path):
         assert (read.error, read.notices) == (None, []), position
         # What went before a stage's first change is not in its message.
         sources = {"details": None, "fields": None} if MARK in meant.text + meant.thinking else {}
+        if sources and protocol == "gemini":  # Only its sources say how often it searched.
+            meant = replace(meant, usage=replace(meant.usage, server_tools=None))
         assert substance(read.message) | sources == substance(meant) | sources, position
         assert meant.text.replace(MARK, "") == original.message.text
         if position in for_the_sdk:
