@@ -4,6 +4,7 @@ Any field may hold one, whole or in tokens, so text stays only under a name that
 """
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from tailrace.adapters.protocols.fields import lookup
@@ -26,6 +27,8 @@ _SOURCES = (
     *("groundingMetadata", "citationMetadata", "urlContextMetadata"),
 )
 _REQUEST_ECHOES = ("tools", "text", "metadata", "prompt", "args")
+#: Inside these, a tool has named the fields, so a name says nothing of what it holds.
+_PAYLOADS = ("input", "args", "arguments", "response", "json")
 # Scripts that have no spaces count each character as a word.
 _WORD = r"[^\W_\u2e80-\ud7ff]+|[^\W_]"  # Slow to compile, and seldom needed.
 
@@ -78,7 +81,7 @@ def sources_in(value: Any) -> list[Any]:
     found = []
     for key, inner in value.items() if type(value) is dict else ():
         if inner and type(inner) in (dict, list) and key not in _REQUEST_ECHOES:
-            found += [inner] if key in _SOURCES else sources_in(inner)
+            found += [inner] if key in _SOURCES and may_quote({key: inner}) else sources_in(inner)
     return found
 
 
@@ -86,29 +89,41 @@ def words_of(text: str) -> set[str]:
     return set(re.findall(_WORD, text))
 
 
+def may_quote(fields: Json) -> bool:
+    """Say whether fields have any string that could repeat a text, as counts and ids cannot."""
+    return bool(_blanked(fields, bool) != fields)
+
+
 def without_words(fields: Json, words: set[str]) -> Json:
     """Blank each string of a server's own block that has one of these words.
 
     The block keeps its shape, its ids and what is encrypted, so that it can still be sent back.
     """
-
-    def blanked(key: str, value: Any) -> Any:
-        if type(value) is list:
-            return [blanked(key, item) for item in value]
-        if type(value) is dict:
-            return without_words(value, words)
-        if type(value) is not str:
-            return value
-        is_sealed = key in _HARMLESS or key.endswith(("_id", "Signature")) or "encrypted" in key
-        is_media = key in ("data", "result") and len(value) > 256 and " " not in value
-        return value if is_sealed or is_media or words.isdisjoint(words_of(value)) else ""
-
-    return {key: blanked(key, value) for key, value in fields.items()}
+    kept: Json = _blanked(fields, lambda text: not words.isdisjoint(words_of(text)))
+    return kept
 
 
 def differences(old: Json | None, new: Json | None) -> set[str]:
     """Name the fields that both have, with different values."""
     return {key for key, value in (new or {}).items() if (old or {}).get(key, value) != value}
+
+
+def _blanked(
+    value: Any, is_copy: Callable[[str], bool], key: str = "", in_payload: bool = False
+) -> Any:
+    if type(value) is list:
+        return [_blanked(item, is_copy, key, in_payload) for item in value]
+    if type(value) is dict:
+        in_payload |= key in _PAYLOADS
+        return {name: _blanked(inner, is_copy, name, in_payload) for name, inner in value.items()}
+    if type(value) is not str or (not in_payload and _is_sealed(key, value)):
+        return value
+    return "" if is_copy(value) else value
+
+
+def _is_sealed(key: str, value: str) -> bool:
+    is_media = key in ("data", "result") and len(value) > 256 and " " not in value
+    return is_media or key in _HARMLESS or key.endswith(("_id", "Signature")) or "encrypted" in key
 
 
 def _is_encrypted(detail: Any) -> bool:

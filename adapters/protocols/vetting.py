@@ -1,5 +1,6 @@
 """Finds out what a user's stages change in a reply, and drops its copies from their events."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
@@ -13,6 +14,7 @@ from tailrace.pipeline.accumulator import Accumulator
 from tailrace.pipeline.arguments import parse_arguments
 from tailrace.pipeline.errors import MalformedStream
 from tailrace.pipeline.jsontext import dumps
+from tailrace.pipeline.log import log
 from tailrace.pipeline.messages import Block, Json, Message, Opaque, Text, Thinking, ToolCall, Wire
 from tailrace.pipeline.outcome import Outcome
 from tailrace.pipeline.stage import AnyStage, Processor, Stage, is_built_in, reads_replies
@@ -26,10 +28,10 @@ def with_vetting(stages: list[AnyStage]) -> Iterator[AnyStage]:
     """Put each run of a user's reply stages between two that compare its input and output."""
     for is_ours, group in groupby(stages, lambda s: is_built_in(s) and reads_replies(s)):
         run = list(group)
-        if is_ours or not any(map(reads_replies, run)):
+        if is_ours or not any(map(_may_change, run)):
             yield from run
         else:
-            before = _Before(list(filter(reads_replies, run)))
+            before = _Before(list(filter(_may_change, run)))
             yield from (before, *run, _After(before))
 
 
@@ -52,12 +54,8 @@ def vetted_fields(turn: Turn, fields: Json) -> Json:
 
 def clearance(turn: Turn, fields: Json) -> bool | None:
     """Say whether all of a user's stages clear these fields. None if one of them cannot tell."""
-    return _clearance(_stages(turn), fields)
-
-
-def checks_fields(turn: Turn) -> bool:
-    """Say whether any of a user's stages can tell what it would change in a provider's fields."""
-    return any(_clearance([stage], {}) for stage in _stages(turn))
+    stages = (stage for before in turn.state.get(_Input, ()) for stage in before.stages)
+    return _clearance(stages, fields)
 
 
 def note_change(turn: Turn) -> None:
@@ -72,8 +70,8 @@ def _inputs(turn: Turn) -> "Iterable[_Input]":
     return inputs.values()
 
 
-def _stages(turn: Turn) -> Iterator[AnyStage]:
-    return (stage for before in turn.state.get(_Input, ()) for stage in before.stages)
+def _may_change(stage: AnyStage) -> bool:
+    return reads_replies(stage) and not getattr(stage, "only_watches", False)
 
 
 def _clearance(stages: Iterable[AnyStage], fields: Json) -> bool | None:
@@ -154,8 +152,11 @@ class _Output(_Recorder):
         super().__init__(turn)
         self._before = before
         self._held: list[ev.Metadata] = []
-        #: The ends of blocks that may quote other blocks.
-        self._waiting: list[ev.Event] = []
+        #: The blocks that may quote others. Their ends wait for the reply's.
+        self._quoting: set[int] = set()
+        self._waiting: list[ev.BlockEvent] = []
+        #: A protocol cannot put off a source alone, so all that follows it waits too.
+        self._holds_all = False
 
     @property
     def _given(self) -> _Input:
@@ -169,37 +170,42 @@ class _Output(_Recorder):
                 self._held.append(event)
                 return None
         self._events.append(event)
-        if not isinstance(event, ev.BlockEnd):
+        if not isinstance(event, ev.BlockEvent):
             return event
-        block = self.reply().block(event.index)
-        event = self._ended(event, block)
-        waits = isinstance(block, Text | Thinking) and _says_more(event, block)
-        if self._has_sources(block):
-            if not self.turn.keeps_order:
-                waits = True
-            elif words := self._lost_before(block):  # To wait would hold up all that follows.
-                event = _without_sources(event, words)
-        if not waits:
+        if isinstance(event, ev.BlockEnd):
+            block = self.reply().block(event.index)
+            event = self._ended(event, block)
+            if self._has_sources(block):
+                self._quoting.add(event.index)
+                self._hold_what_follows()
+            elif isinstance(block, Text | Thinking) and _says_more(event, block):
+                self._quoting.add(event.index)
+        if not (self._holds_all or event.index in self._quoting):
             return event
         self._waiting.append(event)
         return None
 
-    def _lost_before(self, block: Block) -> set[str]:
-        """Return the words that the stages took out of the blocks which ended before this one."""
-        given = self._given
-        place = given.places.get(_content(block), 0)
-        was = given.reply().message
-        said = (b for b in was.blocks if not isinstance(b, Opaque))
-        earlier = tuple(b for b in said if given.places.get(_content(b), place) < place)
-        return _lost_words(replace(was, blocks=earlier), self.reply().message)
+    def push_deltas(self, deltas: list[ev.BlockDelta]) -> list[ev.BlockDelta]:
+        self._events += deltas
+        if not self._holds_all:
+            return deltas
+        self._waiting += deltas
+        return []
+
+    def _hold_what_follows(self) -> None:
+        if self.turn.keeps_order and not self._holds_all:
+            self._holds_all = True
+            said = "the rest waits behind a source, for a stage without `only_watches` or `clears`"
+            log(logging.INFO, "reply_held", detail=said, turn_id=self.turn.id)
 
     def _has_sources(self, block: Block) -> bool:
         """Say whether a block may quote text that the stages have yet to change."""
         fields = _data(block.wire)
-        if isinstance(block, Opaque) and block.call_id:  # It is for the caller to run.
-            return False
-        is_source = isinstance(block, Opaque) or (type(block) is Text and copies.sources_in(fields))
-        return bool(is_source) and not _clearance(self._before.stages, fields)
+        if isinstance(block, Opaque):  # One with a `call_id` is for the caller to run.
+            is_source = not block.call_id and copies.may_quote(fields)
+        else:
+            is_source = type(block) is Text and bool(copies.sources_in(fields))
+        return is_source and not _clearance(self._before.stages, fields)
 
     def _ended(self, end: ev.BlockEnd, block: Block) -> ev.BlockEnd:
         given = self._given
@@ -226,9 +232,10 @@ class _Output(_Recorder):
         if was.finish is None and self.ending != "error":  # A stage has cut the reply short.
             changed |= {Text, Thinking}
         given.changed |= changed
-        words = _lost_words(was, now) if changed and self._waiting else set()
+        words = _lost_words(was, now) if changed and self._quoting else set()
         for event in self._waiting:
-            yield _without_sources(event, words) if changed else event
+            may_be_stale = changed and event.index in self._quoting
+            yield _without_sources(event, words) if may_be_stale else event
         if self._held:
             yield from self._metadata(was, bool(changed))
 
@@ -281,9 +288,8 @@ def _without_sources(event: ev.Event, words: set[str]) -> ev.Event:
         is_prose = isinstance(event, ev.TextEnd) or "content" in _data(event.wire)
         return replace(event, wire=wire_without_copies(event.wire)) if is_prose else event
     if isinstance(event, ev.OpaqueEnd) and isinstance(block := event.block, Opaque):
-        if not block.call_id:
-            wire = Wire(block.wire.protocol, copies.without_words(block.wire.data, words))
-            return replace(event, block=replace(block, wire=wire))
+        wire = Wire(block.wire.protocol, copies.without_words(block.wire.data, words))
+        return replace(event, block=replace(block, wire=wire))
     return event
 
 

@@ -120,8 +120,8 @@ class Relay:
     def _hold(
         self, frames: list[bytes], decoded: list[Event], emitted: list[Event], kind: str
     ) -> None:
-        if (ahead := self._lookahead) and (kind != "delta" or (ahead.waits and self._pending)):
-            ahead.read([] if kind == "delta" else frames, decoded)
+        if (ahead := self._lookahead) and kind != "delta":
+            ahead.read(frames, decoded)
             kind = "faulty" if ahead.needs_encoder else kind
         if (pending := self._pending) is None:
             self._unencoded_frames += frames
@@ -147,10 +147,11 @@ class Relay:
         if (pending := self._pending) is not None:
             self._forwarded += [event for event in events if type(event) is Metadata]
             is_last = bool(events) and type(events[-1]) is Done
+            is_overtaken = self._lookahead and self._lookahead.is_overtaken(events)
             events = pending.match(events)
             self._forward(*pending.release(), is_last)
             self._is_idle = not (self._has_async_stages or pending.frames)
-            if not events:
+            if not (events or is_overtaken):
                 return
             self._take_over(pending)
         self._unencoded_events += events

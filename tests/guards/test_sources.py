@@ -6,9 +6,9 @@ import httpx2
 import pytest
 
 import tailrace
-from tailrace import Opaque, Wire
+from tailrace import Opaque, Text, Wire
 from tailrace.testing import Answer
-from tests.helpers import chunk, decoded, path_of, request_body, sse
+from tests.helpers import chunk, decoded, each_protocol, path_of, request_body, sse
 from tests.transport.masking import MASKS, SECRET, assert_masked, leaks, through_transport
 
 SAID = f"It is {SECRET}."
@@ -21,6 +21,18 @@ each_mask = pytest.mark.parametrize(
 class Observer(tailrace.Stage):
     def processor(self, turn):
         return tailrace.Processor(turn)
+
+
+class Watcher(tailrace.Processor):
+    only_watches = True
+
+
+async def watch(events):
+    async for event in events:
+        yield event
+
+
+watch.only_watches = True
 
 
 def events(*payloads):
@@ -85,11 +97,53 @@ each_search = pytest.mark.parametrize("protocol", SEARCHES)
 def test_a_source_that_comes_before_the_change_does_not_get_out(protocol, stage):
     frames = SEARCHES[protocol](SAID, SAID)
     for reads in (frames, [b"".join(frames)]):
-        if protocol == "chat" or stage is REDACT:
-            assert_masked(reads, protocol, stage)
-        else:  # In a stream, a server's block has gone before the stage sees the text.
-            assert not leaks(repr(decoded(reads, protocol, stages=[stage]).message))
-            assert not leaks(through_transport(reads, protocol, False, [stage]).decode())
+        assert_masked(reads, protocol, stage)
+
+
+def late_citation(protocol):
+    """A reply in which a citation follows some text, and quotes what is yet to be said."""
+    if protocol == "chat":
+        cited = chunk(annotations=[{"type": "url_citation", "url_citation": {"content": SAID}}])
+        return [*map(sse, (chunk(content="Found. "), cited, chunk("stop", content=SAID), "[DONE]"))]
+    if protocol == "gemini":
+        first, *_ = Answer("Found. ", size=9).frames(protocol)
+        return [first, *gemini_search(SAID, SAID)[::2]]
+    cited = {
+        "anthropic": {"citations": [{"type": "char_location", "cited_text": SAID}]},
+        "bedrock": {"citationsContent": {"citations": [{"sourceContent": [{"text": SAID}]}]}},
+        "responses": {
+            "content": [{"type": "output_text", "text": "Found. ", "annotations": [{"t": SAID}]}]
+        },
+    }
+    return Answer(Text("Found. ", wire=Wire(protocol, cited[protocol])), SAID).frames(protocol)
+
+
+@each_protocol
+@each_mask
+def test_a_citation_that_comes_before_the_change_does_not_get_out(protocol, stage):
+    frames = late_citation(protocol)
+    for reads in (frames, [b"".join(frames)]):
+        assert_masked(reads, protocol, stage)
+    relayed = through_transport(frames, protocol, True, [Observer()])
+    assert decoded(relayed, protocol).message == decoded(frames, protocol).message
+
+
+@each_mask
+def test_a_tools_own_field_is_no_id_whatever_its_name(stage):
+    item = {"type": "mcp_tool_use", "id": "s1", "name": "find", "input": {"name": SECRET}}
+    frames = Answer(Opaque(item["type"], Wire("anthropic", item)), SAID).frames("anthropic")
+    assert_masked(frames, "anthropic", stage)
+
+
+def test_what_cannot_quote_anything_is_no_source():
+    item = {"type": "web_search_call", "id": "ws_1", "status": "completed"}
+    first, *rest = Answer(Opaque(item["type"], Wire("responses", item)), "Found it.").frames(
+        "responses"
+    )
+    counts = b'"response":{"tool_usage":{"web_search":{"num_requests":0}},'
+    frames = [first.replace(b'"response":{', counts), *rest]
+    assert through_transport(frames, "responses", True, [Observer()]) == b"".join(frames)
+    assert_streams(frames, "responses", Observer(), b"Foun")
 
 
 @each_mask
@@ -141,9 +195,34 @@ def test_sources_pass_as_they_came_if_nothing_changes(protocol, stage):
 
 
 @each_search
-@pytest.mark.parametrize("stage", [Observer(), MASKS[0], MASKS[2], REDACT, tailrace.LoopGuard()])
-def test_text_streams_after_sources(protocol, stage):
+@pytest.mark.parametrize("stage", [Watcher, watch, REDACT, tailrace.LoopGuard()])
+def test_text_streams_after_sources_if_no_stage_would_change_them(protocol, stage):
+    frames = SEARCHES[protocol]("Found it. ", "plain")
+    assert_streams(frames, protocol, stage, b"Foun")
+    assert through_transport(frames, protocol, True, [stage]) == b"".join(frames)
+
+
+@pytest.mark.parametrize("protocol", ["chat", "gemini"])
+@pytest.mark.parametrize("stage", [Observer(), MASKS[0], MASKS[2]])
+def test_text_overtakes_sources_that_are_in_no_block(protocol, stage):
     assert_streams(SEARCHES[protocol]("Found it. ", "plain"), protocol, stage, b"Foun")
+
+
+@pytest.mark.parametrize("stage", [Observer(), MASKS[2]])
+def test_what_waited_behind_a_source_is_sent_when_the_stream_fails(stage):
+    frames = anthropic_search("Done.", "plain")[:-2]
+    failure = events({"type": "error", "error": {"type": "overloaded_error", "message": "busy"}})
+    inner = httpx2.MockTransport(lambda _: httpx2.Response(200, content=iter(frames + failure)))
+    got = []
+    url = "http://127.0.0.1:9" + path_of("anthropic")
+    with (
+        httpx2.Client(transport=tailrace.Transport(inner, stages=[stage])) as http,
+        http.stream("POST", url, json=request_body("anthropic")) as response,
+        pytest.raises(tailrace.ProviderError),
+    ):
+        got.extend(response.iter_bytes())
+    was, now = (decoded(sent, "anthropic").error for sent in (frames + failure, got))
+    assert (now.message, now.partial) == (was.message, was.partial)
 
 
 def assert_streams(frames, protocol, stage, first, **fields):
@@ -189,9 +268,18 @@ def test_a_transcript_that_no_stage_objects_to_passes(protocol, stage):
     assert through_transport(frames, protocol, True, [stage]) == b"".join(frames)
 
 
-@pytest.mark.parametrize("stage", [tailrace.DEFAULTS, Observer()])
+@pytest.mark.parametrize("stage", [tailrace.DEFAULTS, Watcher])
 def test_speech_that_was_asked_for_streams(stage):
     assert_streams(spoken("chat", "Hello."), "chat", stage, b"QUJD", audio={"voice": "ash"})
+
+
+@each_mask
+def test_speech_that_was_asked_for_does_not_outrun_the_text_that_it_says(stage):
+    *speech, _ = spoken("chat", SAID)
+    frames = [*speech, sse(chunk("stop", content=SAID), "[DONE]")]
+    relayed = through_transport(frames, "chat", True, [stage], audio={"voice": "ash"})
+    assert b"QUJD" not in relayed
+    assert not leaks(relayed.decode())
 
 
 def test_audio_stays_unless_it_is_known_to_say_the_secret():

@@ -56,11 +56,11 @@ def leaks(text):
     return [text[max(at - 150, 0) : at + 20] for t in traces if (at := text.find(t)) >= 0]
 
 
-def through_transport(reads, protocol, stream, stages):
+def through_transport(reads, protocol, stream, stages, **fields):
     inner = httpx2.MockTransport(lambda _: httpx2.Response(200, content=iter(reads)))
     with httpx2.Client(transport=tailrace.Transport(inner, stages=stages)) as http:
         url = "http://127.0.0.1:9" + path_of(protocol, stream)
-        return http.post(url, json=request_body(protocol, stream)).content
+        return http.post(url, json=request_body(protocol, stream) | fields).content
 
 
 def assert_masked(reads, protocol, stage):
