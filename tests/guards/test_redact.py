@@ -38,6 +38,16 @@ def test_a_reply_is_masked(serve, door, protocol):
     assert_all_masked(door(serve(ANSWER), protocol, stages=[REDACT]))
 
 
+@pytest.mark.parametrize("size", [7, 10**6])
+def test_by_default_a_match_of_any_length_is_masked(size):
+    redact = Redact(r"(?s)-----BEGIN KEY-----.*?-----END KEY-----")
+    begun = "-----BEGIN KEY-----\n" + "Zq81xW7Lp/+Zq81xW7Lp\n" * 4000
+    for text, expected in [(f"A {begun}-----END KEY-----.", "A [redacted]."), (begun, begun)]:
+        events = events_of(text, ToolCall("c1", "weather", {"city": text}), size=size)
+        message = piped(events, stages=[redact]).message
+        assert (message.text, message.tool_calls[0].arguments) == (expected, {"city": expected})
+
+
 @each_protocol
 @pytest.mark.parametrize("client", CLIENTS)
 async def test_the_gateway_masks_both_ways(serve, gateway, protocol, client):

@@ -1,6 +1,7 @@
 """Masks regular expressions in requests and replies."""
 
 import re
+import sys
 
 from tailrace.pipeline.errors import Error, InvalidRequest, MalformedStream, ProviderError
 from tailrace.pipeline.messages import Json
@@ -17,23 +18,26 @@ from tailrace.stages.reply.redaction.scanners import Search
 class Redact(Stage):
     """Puts `mask` in the place of each match of `patterns`, however a stream is cut.
 
-    A reply's text is held back only while it could still become a match, and is let go if it has
-    not become one within `max_length` characters. One that has is masked to its end.
+    A reply's text is held back only while it could still become a match. With a `max_length`, what
+    has not become one within that many characters is let go, so a longer match can get through.
     """
 
     name = "redact"
     acts_for_user = True
 
     def __init__(
-        self, *patterns: str | re.Pattern[str], mask: str = "[redacted]", max_length: int = 4096
+        self,
+        *patterns: str | re.Pattern[str],
+        mask: str = "[redacted]",
+        max_length: int | None = None,
     ) -> None:
         if not patterns:
             raise InvalidRequest("Redact needs at least one pattern")
         if not isinstance(mask, str) or not mask.strip():
             raise InvalidRequest("mask must be a string that is not blank")
-        if type(max_length) is not int or max_length < 1:
-            raise InvalidRequest("max_length must be a whole number above 0")
-        self._search = Search.of(patterns, mask, max_length)
+        if max_length is not None and (type(max_length) is not int or max_length < 1):
+            raise InvalidRequest("max_length must be a whole number above 0, or None")
+        self._search = Search.of(patterns, mask, max_length or sys.maxsize)
         self._masker = Masker(self._search)
 
     def prepare(self, request: Request, turn: Turn) -> Request:

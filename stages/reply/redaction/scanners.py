@@ -152,7 +152,7 @@ class JsonTextScanner(MatchScanner):
         self._inner_length = 0
 
     def feed(self, text: str, is_last: bool = False) -> None:
-        text, place = self._rest + text, 0
+        settles, text, place = is_last or not text, self._rest + text, 0
         while place < len(text):
             read = self._read_between if self._inner is None else self._read_inside
             if (end := read(text, place, is_last)) is None:
@@ -161,7 +161,7 @@ class JsonTextScanner(MatchScanner):
         self._rest, self._offset = text[place:], self._offset + place
         if self._inner is None:
             self.settled = self._offset
-        elif is_last or not place:
+        elif settles:
             self._scan("", is_last)
 
     def _read_between(self, text: str, place: int, is_last: bool) -> int | None:
