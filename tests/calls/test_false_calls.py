@@ -136,6 +136,20 @@ def test_a_call_with_another_value_is_no_copy(row):
         assert answer_to(source, row, written(row, call)).calls == call
 
 
+@pytest.mark.parametrize("row", [row for row in ROWS if row.padded], ids=lambda row: row.name)
+@pytest.mark.parametrize("escape", ESCAPES[:-1])
+def test_a_value_on_lines_of_its_own_starts_at_the_first_of_them(row, escape):
+    call = [("get", {"text": "ls"})]
+    markup = written(row, call)
+    for seen in ("cd /tmp\nls", "cd /tmp; ls"):
+        source = written(row, [("get", {"text": seen})])
+        assert answer_to(escape(source), row, markup).calls == call
+        assert answer_to(escape(source + markup), row, markup).calls == []
+    lettered = "\n".join(map("{}. {}".format, "abcdefg", markup.split("\n")))
+    for source in (lettered, markup.replace("ls", "Page 2\nls")):
+        assert answer_to(escape(source), row, markup).calls == []
+
+
 @pytest.mark.parametrize(
     "source",
     [

@@ -23,7 +23,10 @@ _CODE_POINT = re.compile(r"\\u([0-9a-fA-F]{4})")
 _BYTES = re.compile(r"(?:\\x[0-9a-fA-F]{2})+")
 _QUOTED_PRINTABLE = re.compile(r"=(?:3D|[C-F][0-9A-F]=[89AB])")
 _SOFT_BREAK = re.compile(r"=(?:\r?\n|(?:\\+r)?\\+n)")
-_JOINT = re.compile(r"""\\[nr]|[\r})]|["'](?=[,\]])|(?=[<\[(])""")
+_JOINT = re.compile(r"""\\r|[\r})]|["'](?=[,\]])|(?=[<\[(])""")
+#: A value on lines of its own. Its closer starts a line, so these lines have no prefix, and the
+#: first of them is the value's, unless it has a number, as a page's header would.
+_PADDING = re.compile(r"(<\w++=[^<>]*+>)\n(?=[^\W\d][^\d\n<]*+\n[^<]*+(?<=\n)</)")
 _IGNORED = re.compile(r"(?<=<)/|[^\w\n<{\[(=…./~*-]+")
 _DECORATION = ".*-"  # What a source may have put at the end of a line.
 _TAG = re.compile(r"<\w{3}")
@@ -158,5 +161,5 @@ def _fragments(text: str) -> str:
     text = unquote(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
     with suppress(ValueError):  # An entity's number can be too long to read.
         text = html.unescape(html.unescape(text))
-    text = _ELLIPSIS.sub("\n…\n", text)
+    text = _ELLIPSIS.sub("\n…\n", _PADDING.sub(r"\1", text.replace("\\n", "\n")))
     return _IGNORED.sub("", _JOINT.sub("\n", text.replace("\\t", "")))
