@@ -1,7 +1,7 @@
 """Requests that an SDK has signed, through the transports."""
 
 import json
-from datetime import datetime
+from datetime import UTC, datetime
 
 import anthropic
 import boto3
@@ -9,6 +9,7 @@ import httpx2
 import openai
 import pytest
 from anthropic._cloud_clients.aws._auth import _get_session
+from botocore.credentials import DeferredRefreshableCredentials, RefreshableCredentials
 from openai.providers import bedrock
 
 import tailrace
@@ -115,20 +116,38 @@ def test_keys_from_a_program_are_found(serve, home):
     assert b"tool_result" in provider.requests[0].content
 
 
-@pytest.mark.parametrize(("later", "is_mended"), [("KEY", True), ("OTHER", False)])
-def test_an_sso_login_serves_if_it_gives_the_same_keys(serve, home, monkeypatch, later, is_mended):
+@pytest.mark.parametrize("kind", [anthropic.AnthropicBedrock, anthropic.AnthropicBedrockMantle])
+@pytest.mark.parametrize("is_default", [True, False])
+def test_an_sso_login_that_never_repeats_its_keys_signs_again(
+    serve, home, monkeypatch, kind, is_default
+):
     def portal_once(request):
-        home.sso_login(later)
+        home.sso_login("OTHER")
         return portal(request)
 
     home.write("config", SSO), home.sso_login("KEY")
-    monkeypatch.setenv("AWS_PROFILE", "dev")
-    monkeypatch.setenv("AWS_ENDPOINT_URL_SSO", serve(portal_once).url)
+    if is_default:
+        monkeypatch.setenv("AWS_PROFILE", "dev")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_SSO", (sso := serve(portal_once)).url)
     provider = serve(checking("Hi."))
-    with claude(provider) as client:
+    with claude(provider, kind, {} if is_default else {"aws_profile": "dev"}) as client:
         ask(client, BROKEN)
     (sent,) = provider.requests
-    assert (signer_of(sent), b"tool_result" in sent.content) == ("KEY", is_mended)
+    assert (signer_of(sent), b"tool_result" in sent.content, len(sso.requests)) == ("KEY", True, 1)
+
+
+@pytest.mark.parametrize(
+    ("key_id", "token", "is_found"),
+    [("HELD", "t", True), ("HELD", "other", False), ("HELD", "", False), ("OTHER", "t", False)],
+)
+def test_keys_in_the_process_are_used_only_if_they_signed(key_id, token, is_found):
+    refreshes, past = [], datetime(2000, 1, 1, tzinfo=UTC)
+    held = [
+        RefreshableCredentials("HELD", "secret", "t", past, lambda: refreshes.append(1), "sso"),
+        DeferredRefreshableCredentials(lambda: refreshes.append(1), "assume-role"),
+    ]
+    found = SameKeys(key_id, token).mint()
+    assert (getattr(found, "secret_key", None) == "secret", refreshes) == (is_found, []), held
 
 
 def test_the_search_never_prompts_for_a_code(home, monkeypatch):

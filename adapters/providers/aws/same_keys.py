@@ -1,5 +1,6 @@
 """Looks for the secret behind a signature, so that a request can be signed again by its author."""
 
+import gc
 from collections.abc import Hashable
 from contextlib import suppress
 
@@ -41,6 +42,8 @@ class SameKeys(CredentialSource):
             return variable("AWS_SECRET_ACCESS_KEY")
         if (name := config.profile_with_key(self._key_id)) is not None:
             return config.profiles[name].get("aws_secret_access_key")
+        if self._session_token and (secret := self._held_secret()):
+            return secret
         # Only a program gives lasting keys, so no metadata service is asked about those.
         if not (self._session_token or "credential_process" in config.profile):
             return None
@@ -48,3 +51,24 @@ class SameKeys(CredentialSource):
             return None  # botocore would prompt for a code.
         keys = Session().get_credentials().get_frozen_credentials()
         return str(keys.secret_key) if keys.access_key == self._key_id else None
+
+    def _held_secret(self) -> str | None:
+        """Find the signer's own botocore credentials, by both their id and their session token.
+
+        SSO and STS give new keys to each who asks, so nothing else has this secret. No SDK tells a
+        transport of its session, but the collector can list the instances of a class.
+        """
+        from botocore.credentials import RefreshableCredentials
+
+        for holder in gc.get_referrers(*_with_subclasses(RefreshableCredentials)):
+            if issubclass(type(holder), RefreshableCredentials):
+                # The public attributes would refresh the keys, whoever's they are.
+                keys = getattr(holder, "_frozen_credentials", None)
+                if keys and (keys.access_key, keys.token) == (self._key_id, self._session_token):
+                    return str(keys.secret_key)
+        return None
+
+
+def _with_subclasses(kind: type) -> list[type]:
+    children: list[type] = kind.__subclasses__()
+    return [kind, *(found for child in children for found in _with_subclasses(child))]
