@@ -53,6 +53,7 @@ StatusKind = Literal[
     "request_signed",
     "not_translated",
     "reasoning_missing",
+    "usage_missing",
     "media_refused",
     "retrying",
     "not_resent",

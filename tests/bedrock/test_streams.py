@@ -50,6 +50,15 @@ def test_a_stream_that_stops_at_any_byte_is_truncated():
         assert type(read(data[:end]).error) is expected, end
 
 
+@pytest.mark.parametrize("end", ["finish", "cut"])
+def test_a_reply_that_lost_only_its_usage_says_so(serve, end):
+    frames = [OPENING, delta(text="Hi"), stop(), event("messageStop", stopReason="end_turn")]
+    with serve(served(frames, end=end)).sync_model(NOVA, "bedrock") as model:
+        reply = (stream := model.stream("Hi?")).collect()
+    assert (reply.text, reply.finish, reply.usage) == ("Hi", "stop", Usage())
+    assert [notice.kind for notice in stream.notices] == ["usage_missing"]
+
+
 def test_a_flipped_bit_anywhere_is_found_and_what_came_before_it_is_kept():
     good, bad = OPENING + delta(text="Hi"), delta(text=" there")
     for position in range(len(bad)):

@@ -153,6 +153,12 @@ class ConverseDecoder(Decoder):
         elif stopped is not None:
             self.close(stopped)
 
+    def end_of_input(self) -> None:
+        if self.complete and not self.info.usage:
+            said = "the stream ended after the reply, but before its token counts"
+            self.turn.notify("usage_missing", said)
+        super().end_of_input()
+
     def finish(self) -> None:
         if self.failed_as:
             raise MalformedStream(f"the model's output could not be used ({self.failed_as})")
