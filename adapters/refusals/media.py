@@ -1,7 +1,9 @@
 """Mends for images and files."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from itertools import takewhile
 
 from tailrace.adapters.protocols.edits.paths import kind_of
 from tailrace.adapters.refusals.complaint import FAULT, UNSUPPORTED, Complaint
@@ -12,6 +14,7 @@ from tailrace.pipeline.media import digest_of, longest_side, media_in, true_type
 from tailrace.pipeline.messages import File, Image, type_name
 
 _KINDS: dict[str, tuple[type, ...]] = {
+    r"images and documents": (Image, File),
     r"\bimage|input_image|\bvision|multi.?modal|mmproj": (Image,),
     r"\bpdf\b|document|\bfile\b|input_file|(video|audio) content block": (File,),
     r"media.?type|mime.?type|inline.?data": (Image, File),
@@ -34,6 +37,11 @@ _SOME = (
 )
 _IN_A_RESULT = r"role \W?tool|tool\W? (message|role|result)|only allowed.{0,40}user|function.?resp"
 _IN_A_RESULT += "|toolResult"
+#: The most that a request may hold.
+_COUNTS = (
+    r"too many (images|documents)[^>\n]{0,60}> ?#",
+    r"(more than|at most|maximum of|up to) # (image|document|file)",
+)
 _UNITS = {"kb": 1024, "mb": 1024 * 1024, "bytes": 1}
 _Media = list[Image | File]
 
@@ -56,6 +64,10 @@ def refused_media(complaint: Complaint) -> Iterator[Lesson]:
     if any(re.search(_NONE_AT_ALL, said) and not re.search(_SOME, said) for said in sentences):
         yield _dropping(media, complaint, type_name(media[0]))
         return
+    most = complaint.number(*_COUNTS)
+    if most and most < len(media) and not complaint.says(r"\b(per|one|each|a|single) message"):
+        yield _within_count(most, media, complaint)
+        return
     if any(true_type(item) not in ("", item.media_type) for item in media):
         yield Lesson("media_relabelled", {"checks_media_types": True})
     if culprits := _culprits(media, complaint):
@@ -63,6 +75,25 @@ def refused_media(complaint: Complaint) -> Iterator[Lesson]:
     else:
         said = "the provider refused an image or a file, and did not say which"
         yield Lesson("media_dropped", {}, advice=said)
+
+
+def _within_count(most: int, media: _Media, complaint: Complaint) -> Lesson:
+    """Give up the oldest, if the model has answered them. Another request may have room."""
+    messages = complaint.turn.request.messages
+    unanswered = takewhile(lambda message: message.role != "assistant", reversed(messages))
+    new = {digest_of(item) for message in unanswered for item in media_in(message.blocks)}
+    # A copy goes with its original, so each is as old as its last copy.
+    digests = list(map(digest_of, media))
+    copies, left, oldest = Counter(digests), len(media), list[str]()
+    for digest in reversed(dict.fromkeys(reversed(digests))):
+        if left > most and digest not in new:
+            oldest.append(digest)
+            left -= copies[digest]
+    said = f"the provider takes at most {most} images or files in a request"
+    if left > most:
+        return Lesson("media_dropped", {}, advice=said)
+    said += "; Sanitizer(drop_refused=True) would send notes in place of the oldest"
+    return Lesson("media_dropped", {}, {"refused_media": tuple(oldest)}, said)
 
 
 def _culprits(media: _Media, complaint: Complaint) -> _Media:
@@ -83,7 +114,9 @@ def _described(media: _Media, complaint: Complaint) -> _Media:
     sizes = re.findall(r"(\d{1,12}(?:\.\d+)?) ?(kb|mb|bytes)", complaint.text.lower())
     if sizes:
         most = min(float(number) * _UNITS[unit] for number, unit in sizes)
-        return [item for item in media if len(item.data) > most]
+        # Some count the bytes, and some their base64. What is over by both counts goes first.
+        over = [item for item in media if len(item.data) > most]
+        return [item for item in over if len(item.data.rstrip("=")) * 3 // 4 > most] or over
     refused_type = rf"({UNSUPPORTED})[^.\n]{{0,30}}?(?P<type>\w+/[\w.+-]*\w)"
     named = found["type"] if (found := complaint.says(refused_type)) else None
     if found := complaint.says(r"not support(ed for)? (animated )?(?P<subtype>\w+?)s?\b"):
