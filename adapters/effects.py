@@ -8,6 +8,7 @@ from tailrace.adapters.protocols.codec import RequestCodec
 from tailrace.adapters.protocols.fields import lookup
 from tailrace.pipeline.errors import ConnectionFailed, ProviderError
 from tailrace.pipeline.jsontext import loads
+from tailrace.pipeline.turn import Turn
 
 # A timeout, a failed dependency and a closed request can all come after the work has begun.
 _LATE_STATUSES = (408, 424, 499)
@@ -16,12 +17,16 @@ _REFUSED_OUTPUT = ("error", "failed_generation")
 
 
 class Effects:
-    """What is known of one attempt. Its body is read only on asking, so success costs nothing."""
+    """What is known of one attempt. Its body is read only on asking."""
 
-    def __init__(self, codec: RequestCodec, content: bytes, runs_tools: bool) -> None:
+    def __init__(self, codec: RequestCodec, content: bytes, turn: Turn) -> None:
         self._codec = codec
         self._content = content
-        self._runs_tools = runs_tools
+        self._runs_tools = turn.profile.runs_tools
+        # A fallback asks before every attempt, so the bytes are not parsed again without need.
+        # A caller's own values may hold tuples and the like, which only JSON makes plain.
+        is_plain = not (turn.request.extra or turn.request.native_tools)
+        self._body = turn.written.body if turn.written and is_plain else None
         self._nothing_ran = False
         #: The kinds of the provider's own blocks in the reply so far.
         self.block_kinds: Sequence[str] = ()
@@ -40,4 +45,5 @@ class Effects:
             return True
         if any(re.fullmatch(self._codec.server_call, kind) for kind in self.block_kinds):
             return True
-        return self._codec.has_side_effects(loads(self._content.removeprefix(BOM_UTF8)))
+        body = self._body or loads(self._content.removeprefix(BOM_UTF8))
+        return self._codec.has_side_effects(body)

@@ -88,7 +88,7 @@ class Upstream:
         await turn.run_callbacks()
         watch = Watch(turn)
         outgoing = Outgoing(url, headers, content, turn.settings.timeouts.connect, original)
-        effects = Effects(self._protocol.codec, content, turn.profile.runs_tools)
+        effects = Effects(self._protocol.codec, content, turn)
         turn.may_have_acted = effects.are_possible
         watch.hurry()
         attempt = turn.attempt

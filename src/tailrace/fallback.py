@@ -1,6 +1,6 @@
 """`Fallback`: several models behind one model's methods. `failover` decides when to move on."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, MutableSequence
 from contextlib import AsyncExitStack, ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tailrace.base_model import BaseModel
 from tailrace.failover import PATIENCE, REST, SILENCE, Failover, Tries
-from tailrace.inputs import Messages, Parameters, read_messages
+from tailrace.inputs import Messages, Parameters
 from tailrace.model import Model
 from tailrace.pipeline.errors import Error, InvalidRequest
 from tailrace.pipeline.events import Event, has_content
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _NO_REPLY = Message("assistant")
+_COPIED = (list, MutableSequence, Iterator)
 
 
 class Fallback(BaseModel):
@@ -114,7 +115,7 @@ class Fallback(BaseModel):
     ) -> "Verdict":
         tries = self._failover.tries()
         history, given = _kept(messages, given)
-        labels = list(labels) if isinstance(labels, Iterator) else labels
+        labels = _copy(labels)
         return await _first_answer(
             tries, lambda m: m._verdict(history, labels, default, attempts, given, tries.begin)
         )
@@ -141,10 +142,13 @@ class _SyncFallback(Fallback, SyncModel):
                 closing.callback(cast(SyncModel, model).close)
 
 
-def _kept(messages: Messages, parameters: Parameters) -> tuple[list[Message], Parameters]:
-    """Copy a call's arguments, since a later model reads them again."""
-    lists = {k: list(v) for k, v in parameters.items() if isinstance(v, Iterator | list)}
-    return read_messages(messages), cast(Parameters, {**parameters, **lists})
+def _kept(messages: Messages, parameters: Parameters) -> tuple[Messages, Parameters]:
+    """Copy a call's lists, since a later model reads them again, in its own protocol's way."""
+    return _copy(messages), cast(Parameters, {k: _copy(v) for k, v in parameters.items()})
+
+
+def _copy(given: T) -> T:
+    return cast(T, list(given)) if isinstance(given, _COPIED) else given
 
 
 async def _first_answer(tries: Tries[BaseModel], ask: Callable[[BaseModel], Awaitable[T]]) -> T:
@@ -163,7 +167,7 @@ async def _first_answer(tries: Tries[BaseModel], ask: Callable[[BaseModel], Awai
 class _Turns:
     """Stands for an engine, and runs one model's after another until one has output."""
 
-    def __init__(self, tries: Tries[BaseModel], history: list[Message], given: Parameters) -> None:
+    def __init__(self, tries: Tries[BaseModel], history: Messages, given: Parameters) -> None:
         self._tries, self._models = tries, iter(tries)
         self._history, self._given = history, given
         self.turns: list[Turn] = []

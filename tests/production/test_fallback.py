@@ -204,6 +204,34 @@ def test_a_silence_is_waited_out_where_there_are_side_effects(door, serve):
     assert len(first.requests) == 1
 
 
+def test_a_server_tool_in_a_tuple_is_not_run_twice(door, serve):
+    spare = serve("Second.")
+    model = door.of(serve(Raw.error(503)), spare, protocol="anthropic")
+    with pytest.raises(tailrace.ProviderError):
+        door.read(model, extra={"tools": (SERVER_TOOL,)})
+    assert not spare.requests
+
+
+def test_a_healthy_turn_does_not_parse_its_own_body(door, serve, monkeypatch):
+    monkeypatch.setattr("tailrace.adapters.effects.loads", None)
+    assert door.read(door.of(serve("First."), serve("Second."))).message.text == "First."
+
+
+@each_protocol
+def test_each_model_is_sent_what_it_would_be_sent_alone(door, serve, protocol):
+    call = {"id": "c1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    history = [
+        {"role": "user", "content": "q"},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": "r"},
+    ]
+    up = serve("Hello.")
+    alone = door.model(up, "m", protocol)
+    door.read(alone, history)
+    door.read(Fallback(door.model(serve(OVERFLOW)), alone), iter(history))
+    assert up.requests[0].content == up.requests[1].content
+
+
 def test_a_dead_login_holds_nothing_up_and_is_reported(door, serve):
     def expired():
         raise tailrace.LoginRequired("expired")
