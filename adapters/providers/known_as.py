@@ -7,7 +7,7 @@ from functools import lru_cache
 _HOSTS = {
     r"aiplatform\.(.*\.)?googleapis\.com$": "gcp.vertex_ai",
     r"^generativelanguage\.googleapis\.com$": "gcp.gemini",
-    r"^bedrock.*\.(amazonaws\.com|api\.aws)$": "aws.bedrock",
+    r"(^|\.)bedrock-(runtime|mantle)(-fips)?\.": "aws.bedrock",
     r"\.(openai|cognitiveservices)\.azure\.com$": "azure.ai.openai",
     r"\.ai\.azure\.com$": "azure.ai.inference",
     r"\.deepseek\.com$": "deepseek",
