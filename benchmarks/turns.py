@@ -1,5 +1,6 @@
 """What a turn costs apart from its tokens: a short one, a long history, a new process."""
 
+import asyncio
 import json
 import os
 import statistics
@@ -66,6 +67,7 @@ async def short_turns(run: Run) -> None:
                 }
             )
         )
+        await asyncio.sleep(2.1)  # Until it is two seconds old, a login is read for every attempt.
         with mock.patch.dict(os.environ, GOOGLE_APPLICATION_CREDENTIALS=str(file)):
             warm = partial(clients.tailrace_model, credentials=_LocalLogin())
             contestants = {"static key": clients.tailrace_model, "warm credential": warm}
