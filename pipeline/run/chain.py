@@ -11,6 +11,7 @@ from tailrace.pipeline.messages import Opaque, Value, Wire
 from tailrace.pipeline.stage import Processor, is_built_in
 
 _WORTH_GROUPING = 8
+_PART = 32
 
 
 class Chain:
@@ -49,20 +50,25 @@ class Chain:
 
     def feed(self, events: list[Event], error: Error | None = None, first: int = 0) -> list[Event]:
         """Push events through. `error` is the failure that follows them, if any."""
+        items = events if len(events) < _WORTH_GROUPING else _grouped(events)
+        has_runs = items is not events
         for processor in self._processors[first:]:
-            if (kinds := processor.waits_for) is not None and kinds.isdisjoint(map(type, events)):
+            kinds = processor.waits_for
+            if kinds is not None and processor.idle and kinds.isdisjoint(map(type, items)):
                 continue
-            out: list[Event] = []
-            push = _push_each if len(events) < _WORTH_GROUPING else _push_runs
+            out: list[Any] = []
             try:
-                if push(processor, events, out):
+                if _push(processor, items, out):
                     error = None  # A stage ended the turn before the failure came.
                 elif error is not None:
                     processor.ending = "error"
                     _emit(processor.finish(), out)
             except Error as raised:
                 error, raised.from_stage = raised, not is_built_in(processor)
-            events = out
+            if len(out) > len(items) + _WORTH_GROUPING:
+                out, has_runs = _grouped(_flattened(out)), True
+            items = out
+        events = _flattened(items) if has_runs else items
         if error is not None:
             self.error, self.over = error, True
         elif events and type(events[-1]) is Done:
@@ -102,18 +108,43 @@ def _emit(result: Event | Iterable[Event] | None, out: list[Event]) -> None:
         out += result
 
 
-def _push_each(processor: Processor, events: Iterable[Event], out: list[Event]) -> bool:
-    """Push events up to a `Done`, and return whether there was one."""
-    for event in events:
-        if type(event) is Done:
-            processor.ending = event.finish
+def _grouped(events: list[Event]) -> list[Any]:
+    """Put each run of deltas in a list, so that it goes from stage to stage as one item."""
+    items: list[Any] = []
+    for kind, group in groupby(events, type):
+        if issubclass(kind, BlockDelta):
+            items.append(list(group))
+        else:
+            items += group
+    return items
+
+
+def _flattened(items: list[Any]) -> list[Event]:
+    events: list[Event] = []
+    for item in items:
+        if type(item) is list:
+            events += item
+        else:
+            events.append(item)
+    return events
+
+
+def _push(processor: Processor, items: list[Any], out: list[Any]) -> bool:
+    """Push events and runs up to a `Done`, and return whether there was one."""
+    for item in items:
+        if type(item) is list:
+            if processor.idle:
+                out.append(item)
+            else:
+                _push_run(processor, item, out)
+        elif type(item) is Done:
+            processor.ending = item.finish
             if (held := processor.finish()) is not None:
                 _emit(held, out)
-            _emit(processor.push(event), out)
+            _emit(processor.push(item), out)
             return True
-        result: Any = processor.push(event)
-        if result is event:
-            out.append(event)
+        elif (result := processor.push(item)) is item:
+            out.append(item)
         elif type(result) is tuple or type(result) is list:
             out += result
         else:
@@ -121,22 +152,16 @@ def _push_each(processor: Processor, events: Iterable[Event], out: list[Event]) 
     return False
 
 
-def _push_runs(processor: Processor, events: list[Event], out: list[Event]) -> bool:
-    """Like `_push_each`, but offer the processor each run of deltas at once.
-
-    One that declines a run often takes the rest of it, once it has seen the first deltas.
-    """
-    for kind, group in groupby(events, type):
-        if not issubclass(kind, BlockDelta):
-            if _push_each(processor, group, out):
-                return True
-            continue
-        run: list[Any] = list(group)
-        step = 1
-        while run:
-            if (passed := run if processor.idle else processor.push_deltas(run)) is not None:
-                out += passed
-                break
-            _push_each(processor, run[:step], out)
-            run, step = run[step:], step * 4
-    return False
+def _push_run(processor: Processor, run: list[Any], out: list[Any]) -> None:
+    """Offer a run at once. One that is declined is often taken after its first deltas."""
+    for step in (1, 4):
+        if (passed := run if processor.idle else processor.push_deltas(run)) is not None:
+            if passed:
+                out.append(passed)
+            return
+        _push(processor, run[:step], out)
+        if not (run := run[step:]):
+            return
+    if len(run) > _PART:  # What the processor must look at may be in just one part.
+        run = [run[start : start + _PART] for start in range(0, len(run), _PART)]
+    _push(processor, run, out)
