@@ -17,7 +17,8 @@ from tailrace.pipeline.run.deadlines import Watch
 #: How long the end of a body may lag its last event before the connection is given up.
 DRAIN_SECONDS = 0.1
 #: The most that one read returns, and about the most that is read before other tasks get a turn.
-READ_BYTES = 128 * 1024
+#: It is what asyncio takes from a socket at once, so that such a read is not cut and copied again.
+READ_BYTES = 256 * 1024
 #: The same for a compressed body, where a few bytes on the wire can be thousands of frames.
 INFLATED_BYTES = 16 * 1024
 
