@@ -95,3 +95,12 @@ def test_anthropics_usage_includes_compaction():
     iterations = [{"type": "compaction", **compaction}, {"type": "message", **counts}]
     reply = {"content": [], "stop_reason": "end_turn", "usage": counts | {"iterations": iterations}}
     assert decoded(json.dumps(reply).encode(), "anthropic").message.usage == Usage(1010, 55, 100)
+
+
+def test_an_advisors_tokens_are_kept_apart_from_the_models_own():
+    counts = {"input_tokens": 10, "output_tokens": 5}
+    advice = {"type": "advisor_message", "model": "big", "input_tokens": 90, "output_tokens": 70}
+    iterations = [{"type": "message", **counts}, advice]
+    reply = {"content": [], "stop_reason": "end_turn", "usage": counts | {"iterations": iterations}}
+    message = decoded(json.dumps(reply).encode(), "anthropic").message
+    assert (message.usage, message.details) == (Usage(10, 5), {"advisor_usage": [advice]})

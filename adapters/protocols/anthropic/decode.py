@@ -163,6 +163,9 @@ class AnthropicDecoder(Decoder):
         info = self.info
         counts = {key: n for key, n in get_object(fields, "usage").items() if n is not None}
         info.note_usage(info.usage | counts)
+        # An advisor is another model, with its own prices, so its tokens are kept apart.
+        if advice := _iterations(counts, "advisor_message"):
+            info.details["advisor_usage"] = self.blocks.keep(advice)
         info.raw_finish = get_text(fields, "stop_reason") or info.raw_finish
         self.note_details(fields, _ENVELOPE)
 
@@ -238,9 +241,12 @@ class AnthropicDecoder(Decoder):
     @staticmethod
     def read_usage(usage: Json) -> Usage:
         # Compaction is billed, but is not in the counts at the top.
-        listed = given if type(given := usage.get("iterations")) is list else ()
-        compactions = [entry for entry in listed if lookup(entry, "type") == "compaction"]
-        return sum(map(_read_counts, compactions), _read_counts(usage))
+        return sum(map(_read_counts, _iterations(usage, "compaction")), _read_counts(usage))
+
+
+def _iterations(usage: Json, kind: str) -> list[Json]:
+    listed = usage.get("iterations")
+    return [one for one in listed if lookup(one, "type") == kind] if type(listed) is list else []
 
 
 def _read_counts(usage: Json) -> Usage:
