@@ -2,6 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
+from functools import lru_cache
 
 from tailrace.adapters.framing.base import Framer
 
@@ -9,10 +10,12 @@ _FIELDS = (b"data", b"event", b"id", b"retry", b":")
 _FRAME_ENDS = (b"\n\n", b"\r\n\r\n")
 _SOLE_FRAME_BYTES = 8192
 _REMEMBERED_HEADS = 64
+_LONGEST_HEAD = 256
 # Both are over twice as fast as the bytes methods that look for two characters.
 _split_frames = re.compile(b"\n\n").split
 _find_lone_cr = re.compile(b"\r(?!\n)").search
-_is_ordinary_head = re.compile(rb"((event: ?(?!error)[\w.]+|id:[^\r\n]*)\r?\n)+").fullmatch
+_match_head = re.compile(rb"((event: ?(?!error)[\w.]+|id:[^\r\n]*)\r?\n)+").fullmatch
+_find_border = re.compile(rb"[._](start|stop|added|done|created|in_progress|completed)\s").search
 _match_usual_head = re.compile(rb"(?:event: ([\w.]+)\n)?data: ").match
 # SDKs that split decoded text into lines would cut an event at these.
 _LINE_LOOKALIKES = {
@@ -103,7 +106,7 @@ class SseFramer(Framer):
         return self._has_data or any(head.startswith(f) or f.startswith(head) for f in _FIELDS)
 
     def _accepts(self, head: bytes) -> bool:
-        is_ordinary = bool(_is_ordinary_head(head))
+        is_ordinary = len(head) <= _LONGEST_HEAD and _may_hold_delta(head)
         if is_ordinary and len(self._heads) < _REMEMBERED_HEADS:
             self._heads.add(head)
         return is_ordinary
@@ -138,6 +141,12 @@ class SseFramer(Framer):
         if head:
             self.is_json = head[0] in b"{["
         return head
+
+
+@lru_cache(maxsize=256)
+def _may_hold_delta(head: bytes) -> bool:
+    """Judge what stands before a frame's data. To fail in a typed decoder costs more than this."""
+    return bool(_match_head(head)) and not _find_border(head)
 
 
 def parse_frame(frame: bytes) -> tuple[bytes, bytes]:
