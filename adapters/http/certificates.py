@@ -38,8 +38,10 @@ def _load(
     if library is not None:  # httpx2 trusts the system's certificates, and httpx certifi's.
         context: ssl.SSLContext = library.create_ssl_context()
         return context
-    if folder and not file:
+    if file:
+        return ssl.create_default_context(cafile=file)
+    if folder:
         return ssl.create_default_context(capath=folder)
     import certifi
 
-    return ssl.create_default_context(cafile=file or certifi.where())
+    return ssl.create_default_context(cafile=certifi.where())
