@@ -4,7 +4,7 @@ import re
 from math import isfinite
 from typing import Any
 
-from tailrace.adapters.protocols.fields import count, lookup, merged
+from tailrace.adapters.protocols.fields import lookup, merged
 from tailrace.pipeline.messages import Json, Usage
 
 #: Where a cost may be, and how many of its units make a US dollar.
@@ -35,9 +35,11 @@ def read_billing(usage: Json) -> dict[str, Any]:
     for path, units in _COSTS.items():
         if path[0] in usage and _is_amount(cost := lookup(usage, *path)):
             fields.setdefault("cost", cost / units)
-    for holder, key, field, name in _tallied(usage):
-        if number := count(usage, holder, key):
-            fields.setdefault(field, {})[name] = number
+    for holder, (field, pattern) in _TALLIES.items():
+        if isinstance(counts := usage.get(holder), dict):
+            for key, number in counts.items():
+                if number and type(number) is int and (named := pattern.fullmatch(key)):
+                    fields.setdefault(field, {})[named[1]] = number
     return fields
 
 

@@ -60,8 +60,9 @@ class ChatDecoder(ChunkDecoder[ChunkEnvelope]):
         envelope = self.envelope
         if envelope is None or len(rest := data.removeprefix(envelope.head)) == len(data):
             return self.decline(ChunkEnvelope.of(data))
-        chunk = envelope.decode(b"{" + rest)
-        delta, usage = chunk.choices[0].delta, chunk.usage
+        decode, prose = envelope.decode, self._prose
+        chunk = decode(b"{" + rest)
+        delta = chunk.choices[0].delta
         if envelope.later is not None and later_fields(chunk) != envelope.later:
             return self.decline(ChunkEnvelope.of(data))
         text, thought = delta.content, delta.reasoning_content or delta.reasoning
@@ -75,19 +76,20 @@ class ChatDecoder(ChunkDecoder[ChunkEnvelope]):
             block = self._calls.block_at(call.index) if is_alone else None
             text = call.function.arguments
         elif thought:
-            block, text = (None if text else self._prose.thinking), thought
+            block, text = (None if text else prose.thinking), thought
         else:
-            block = None if self._prose.thinking else self._prose.text
+            block = prose.text if prose.thinking is None else None
         if block is None or not text or self.complete:
             return self.decline(envelope)
         if delta.reasoning_details:
             if not thought:
                 return self.decline(envelope)
             self._fields.add_details(self.blocks.keep(delta.reasoning_details))
-        if usage is not None:
+        if chunk.usage is not None:
             self.info.usage_frame = data
         block.pieces.append(text)
-        return block.delta(block.index, text)  # type: ignore[misc]
+        kind = block.delta
+        return kind(block.index, text)  # type: ignore[misc]
 
     def read_event(self, event: Json, name: str) -> None:
         self.accept_envelope()
