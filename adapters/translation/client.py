@@ -44,10 +44,15 @@ class Client(ABC):
 
     protocol: ClassVar[Protocol]
     id_prefix: ClassVar[str] = ""
+    #: Whether it may send one reply back as several messages.
+    splits_replies: ClassVar[bool] = True
     #: The blocks whose signatures the client sends back. With none, reasoning needs the store.
-    keeps: ClassVar[Literal["thinking", "calls", "nothing"]] = "thinking"
-    #: Whether the client still finds the answer if a block of reasoning follows it.
+    keeps: Literal["thinking", "calls", "nothing"] = "thinking"
+    #: Whether the client still finds the answer if a block of reasoning precedes it, or follows it.
+    takes_early_reasoning = True
     takes_late_reasoning: ClassVar[bool] = True
+    #: Whether it is shown the text of the reasoning. Some protocols give that only on request.
+    sees_thoughts = True
     #: Whether a reply can hold an image or a file.
     takes_media: ClassVar[bool] = False
     #: Whether citations go with their blocks, through `cited`. If not, `conclude` writes them.
@@ -94,6 +99,11 @@ class Client(ABC):
     def may_refer(self) -> bool:
         """Say whether a later request may refer to the items of this one's reply."""
         return False
+
+    def needs_store(self, upstream: Protocol) -> bool:
+        """Say whether a reply may have reasoning that no capsule carries."""
+        loses_late = upstream.signs_answers and not self.takes_late_reasoning
+        return self.keeps == "nothing" or loses_late or not self.takes_early_reasoning
 
     def lacks_tool_search(self) -> None:
         """Note that the client asked its provider to search the deferred tools."""

@@ -62,7 +62,7 @@ class ReplyWriter:
         if (ending := rewriter.ending) is not None:
             frames = [self._concluded(frame, ending) for frame in frames]
         data = encoder.framer.join(frames) if frames else b""
-        if type(last) in PROSE and last.text:
+        if type(last) in PROSE and last.text and type(written[-1]) is type(last):
             self._open = written[-1]
         if type(written[-1]) is not ev.Done:
             return data

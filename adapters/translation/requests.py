@@ -143,7 +143,7 @@ class _History:
         system = self._blocks(block for message in given[:lead] for block in message.blocks)
         messages = [Message("system", system)] if system else []
         for role, run in groupby(given[lead:], attrgetter("role")):
-            if role == "assistant" and self._client.keeps != "nothing":
+            if role == "assistant" and self._client.splits_replies:
                 messages.append(self._reply([b for message in run for b in message.blocks]))
                 continue
             for message in run:

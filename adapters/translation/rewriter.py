@@ -125,11 +125,11 @@ class Rewriter:
         self._turn.notify_once("not_translated", said)
 
     def _say(self, kind: type[ev.BlockDelta], text: str) -> None:
-        if not text:
+        client, is_text = self._client, kind is ev.TextDelta
+        if not (text and (is_text or client.sees_thoughts)):
             return
-        is_text = kind is ev.TextDelta
         if kind is not self._open or (is_text and self._has_ended):
-            if is_text and self._client.keeps == "thinking":
+            if is_text and client.keeps == "thinking" and client.takes_early_reasoning:
                 self._carry(self._must_pack())
             self._close()
             self._open = kind
@@ -140,7 +140,7 @@ class Rewriter:
             self._pieces.append(text)
             self._length += len(text)
 
-    def _close(self) -> None:
+    def _close(self, text_signature: str = "") -> None:
         if self._open is ev.TextDelta:
             wire = None
             if self._citations and self._client.cites_in_blocks:
@@ -148,7 +148,7 @@ class Rewriter:
                 own = [c.moved(len(text) - self._length, len(text)) for c in self._citations]
                 wire, self._citations = self._client.cited(text, own), []
             self._pieces.clear()
-            self.written.append(ev.TextEnd(self._count, "", wire))
+            self.written.append(ev.TextEnd(self._count, text_signature, wire))
         elif self._open is not None:
             signature = self._pack() if self._client.keeps == "thinking" else ""
             self.written.append(ev.ThinkingEnd(self._count, signature))
@@ -246,9 +246,11 @@ class Rewriter:
         is_needed = self._must_pack() or self._wire is not None
         if client.keeps == "thinking":
             self._carry(is_needed and (client.takes_late_reasoning or self._has_call))
-        self._close()
-        if client.keeps == "calls" and is_needed:
-            self._add(ev.TextStart(self._count), ev.TextEnd(self._count, self._pack()))
+        capsule = self._pack() if client.keeps == "calls" and is_needed else ""
+        if capsule and self._open is not ev.TextDelta:  # It needs a text to go on.
+            self._close()
+            self._add(ev.TextStart(self._count), ev.TextEnd(self._count, capsule))
+        self._close(capsule)
         if self._citations and client.cites_in_blocks:
             self._left_out("citations")
         stop = given if type(given := details.get("stop_sequence")) is str else ""

@@ -80,7 +80,8 @@ class Responses(Chat):
 class Anthropic:
     errors = anthropic.APIError
 
-    def __init__(self, url):
+    def __init__(self, url, **options):
+        self.options = options
         http = anthropic.DefaultAsyncHttpxClient(verify=_NO_CERTIFICATES)
         self.sdk = anthropic.AsyncAnthropic(
             base_url=url, api_key="client-key", max_retries=0, http_client=http
@@ -92,10 +93,10 @@ class Anthropic:
         tools = [{"name": WEATHER.name, "input_schema": WEATHER.parameters}]
         asked = {"model": "asked", "messages": self.history, "tools": tools, "max_tokens": 2000}
         if stream:
-            async with self.sdk.messages.stream(**asked) as events:
+            async with self.sdk.messages.stream(**asked, **self.options) as events:
                 reply = await events.get_final_message()
         else:
-            reply = await self.sdk.messages.create(**asked)
+            reply = await self.sdk.messages.create(**asked, **self.options)
         calls = [block for block in reply.content if block.type == "tool_use"]
         self.history.append({"role": "assistant", "content": reply.content})
         if results := [
@@ -154,8 +155,8 @@ PAIRS = [
 
 
 @asynccontextmanager
-async def agent_of(protocol, served):
-    agent = AGENTS[protocol](served.gateway.url)
+async def agent_of(protocol, served, **options):
+    agent = AGENTS[protocol](served.gateway.url, **options)
     try:
         yield agent
     finally:

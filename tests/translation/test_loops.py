@@ -20,16 +20,21 @@ MODELS = {
     "gemini": "gemini-3.1-pro-preview",
     "bedrock": "anthropic.claude-sonnet-4-6",
 }
+THINKING = {"type": "adaptive"}
 PARIS, OSLO = ({"city": city} for city in ("Paris", "Oslo"))
+
+
+def thought_of(upstream, step=1):
+    signature = SIGNATURE if upstream not in ("chat", "gemini") else ""
+    item = {"id": f"rs_{step}", "summary": [{"type": "summary_text", "text": THOUGHT}]}
+    return Thinking(THOUGHT, signature, wire=Wire("responses", item))
 
 
 def calling(upstream, step=1):
     """A reply with reasoning as this protocol's models sign it, some text and two calls."""
-    on_thought = SIGNATURE if upstream not in ("chat", "gemini") else ""
     on_call = SIGNATURE if upstream == "gemini" else ""
-    item = {"id": f"rs_{step}", "summary": [{"type": "summary_text", "text": THOUGHT}]}
     return Answer(
-        Thinking(THOUGHT, on_thought, wire=Wire("responses", item)),
+        thought_of(upstream, step),
         Text("Looking."),
         ToolCall(f"call_a{step}", "weather", PARIS, signature=on_call),
         ToolCall(f"call_b{step}", "weather", OSLO),
@@ -157,7 +162,7 @@ async def test_a_routers_signed_details_go_back(gateway):
         finish="tool_calls",
     )
     with Provider(Raw(reply), "Sunny.") as provider:
-        async with agent_of("anthropic", await gateway(provider)) as agent:
+        async with agent_of("anthropic", await gateway(provider), thinking=THINKING) as agent:
             await agent.ask(True)
             await agent.ask(True)
     assert [block.type for block in agent.history[1]["content"]] == ["thinking", "tool_use"]
@@ -187,7 +192,7 @@ async def test_a_capsule_holds_nothing_that_a_stage_masked(gateway):
     file = 'stages = [{use = "tailrace:Redact", args = ["needs"]}]'
     with Provider(calling("responses")) as provider:
         served = await gateway(provider, "responses", file=file)
-        async with agent_of("anthropic", served) as agent:
+        async with agent_of("anthropic", served, thinking=THINKING) as agent:
             await agent.ask(True)
     piece = unpack(agent.history[1]["content"][0].signature)
     assert "the tool" in piece.thinking

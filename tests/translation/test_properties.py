@@ -23,6 +23,10 @@ from tests.helpers import decoded, request_body
 
 TARGET = Target("bedrock", "upstream.test", "model")
 USAGE = Usage(100, 20, 30, None, 5)
+each_client = pytest.mark.parametrize(
+    ("protocol", "thinks"),
+    [*((name, True) for name in CLIENTS), ("anthropic", False), ("gemini", False)],
+)
 words = st.text('ab "\\\n\u2028é😀', min_size=1, max_size=6)
 signatures = st.sampled_from(["", "c2ln+/8="])
 blocks = st.lists(
@@ -42,13 +46,15 @@ def with_calls(drawn):
     ]
 
 
-def writer_for(protocol):
+def writer_for(protocol, thinks=True):
     client = client_for(protocol)(request_body(protocol), "asked")
+    if not thinks:  # The request does not ask for thoughts.
+        translate(client, TARGET)
     return ReplyWriter(client, Turn(Request(), TARGET))
 
 
-def streamed(protocol, events, step):
-    writer = writer_for(protocol)
+def streamed(protocol, events, step, thinks):
+    writer = writer_for(protocol, thinks)
     pieces = [writer.write(events[start : start + step]) for start in range(0, len(events), step)]
     return decoded(b"".join([*pieces, writer.finish()]), protocol, defaults=False).message
 
@@ -59,14 +65,14 @@ def essence(block):
     return block
 
 
-@pytest.mark.parametrize("protocol", CLIENTS)
+@each_client
 @settings(max_examples=40)
 @given(blocks, st.integers(1, 9))
-def test_a_reply_reads_the_same_and_comes_back_exactly(protocol, drawn, step):
+def test_a_reply_reads_the_same_and_comes_back_exactly(protocol, thinks, drawn, step):
     original = with_calls(drawn)
     events = [ev.Metadata(usage=USAGE), *events_of(*original, size=2)]
-    seen, reply = streamed(protocol, events, step), Message.assistant(*original)
-    assert (seen.text, seen.thinking, seen.usage) == (reply.text, reply.thinking, USAGE)
+    seen, reply = streamed(protocol, events, step, thinks), Message.assistant(*original)
+    assert (seen.text, seen.thinking, seen.usage) == (reply.text, reply.thinking * thinks, USAGE)
     assert [c.arguments for c in seen.tool_calls] == [c.arguments for c in reply.tool_calls]
     assert not any(getattr(block, "signature", "").endswith("+/8=") for block in seen.blocks)
     if protocol == "chat":
@@ -78,11 +84,13 @@ def test_a_reply_reads_the_same_and_comes_back_exactly(protocol, drawn, step):
     assert back.origin == TARGET.origin
 
 
-@pytest.mark.parametrize("protocol", CLIENTS)
+@each_client
 @settings(max_examples=25)
 @given(blocks, st.sampled_from(["", "\ud83d"]), st.integers(1, 60), st.integers(2, 9))
-def test_the_shortcut_for_one_more_delta_writes_the_same_bytes(protocol, drawn, odd, cut, step):
-    quick, plain = writer_for(protocol), writer_for(protocol)
+def test_the_shortcut_for_one_more_delta_writes_the_same_bytes(
+    protocol, thinks, drawn, odd, cut, step
+):
+    quick, plain = writer_for(protocol, thinks), writer_for(protocol, thinks)
     plain._client.reply_id = quick._client.reply_id
     events = list(events_of(Text(f"so{odd}me"), *with_calls(drawn), size=1))
     events.insert(3, ev.TextDelta(0, ""))
@@ -99,15 +107,15 @@ def timeless(data):
     return re.sub(rb'"created(_at)?":\d+', b"", data)
 
 
-@pytest.mark.parametrize("protocol", CLIENTS)
+@each_client
 @settings(max_examples=15)
 @given(blocks)
-def test_a_whole_reply_is_the_stream_folded(protocol, drawn):
+def test_a_whole_reply_is_the_stream_folded(protocol, thinks, drawn):
     events, reply = [ev.Metadata(usage=USAGE), *events_of(*with_calls(drawn))], Accumulator()
     reply.add(events)
     client = client_for(protocol).protocol
     decoder = client.decoder(Turn(Request(), Target(protocol)))
-    decoder.read_whole(writer_for(protocol).whole(reply.message))
+    decoder.read_whole(writer_for(protocol, thinks).whole(reply.message))
     whole = Accumulator()
     whole.add(decoder.blocks.events)
 
@@ -115,7 +123,7 @@ def test_a_whole_reply_is_the_stream_folded(protocol, drawn):
         signed = [block.signature for block in message.blocks if block.signature]
         return message.text, message.thinking, signed, message.usage, message.finish
 
-    assert summary(whole.message) == summary(streamed(protocol, events, 1))
+    assert summary(whole.message) == summary(streamed(protocol, events, 1, thinks))
 
 
 names = st.text("ab_.", min_size=1, max_size=3) | st.just("long" * 15)

@@ -71,7 +71,16 @@ class AnthropicClient(Client):
                 effort = message.wire and lookup(message.wire.data, "output_config", "effort")
                 if effort in THINKING_LEVELS:
                     request = replace(request, thinking=effort)
+        if lookup(self.body, "thinking", "type") not in ("enabled", "adaptive"):
+            self._hide_thoughts(request)
         return replace(request, messages=tuple(history))
+
+    def _hide_thoughts(self, request: Request) -> None:
+        """A client that did not ask for thinking may take the first block for the answer."""
+        self.sees_thoughts = False
+        self.takes_early_reasoning = self.search is not None  # A search's blocks lead anyway.
+        if request.tool_choice and request.tool_choice.mode == "required" and not self.search:
+            self.keeps = "nothing"  # Its answer is then the call.
 
     def _declare(self, definition: Json) -> None:
         if tool := read_tool(definition, self.protocol.name):

@@ -30,6 +30,7 @@ from tailrace.pipeline.stage import Processor
 class ChatClient(Client):
     protocol = CHAT
     id_prefix = "chatcmpl-"
+    splits_replies = False
     keeps = "nothing"
     cites_in_blocks = False
     known_fields = frozenset(

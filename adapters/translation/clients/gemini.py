@@ -73,9 +73,13 @@ class GeminiClient(Client):
                     self.lacks(kind)
         if output := request.output:
             request = replace(request, output=replace(output, schema=_standard(output.schema)))
-        if self.protocol.codec.get(self.body, f"{_CONFIG}.thinkingConfig.thinkingBudget") == -1:
+        self.sees_thoughts = bool(self._thinking("includeThoughts"))
+        if self._thinking("thinkingBudget") == -1:
             request = replace(request, thinking=request.thinking or "medium")
         return replace(request, messages=tuple(_with_call_ids(_joined(request.messages))))
+
+    def _thinking(self, setting: str) -> object:
+        return self.protocol.codec.get(self.body, f"{_CONFIG}.thinkingConfig.{setting}")
 
     def conclude(self, payload: Json, ending: Conclusion) -> None:
         for candidate in get_objects(payload, "candidates"):

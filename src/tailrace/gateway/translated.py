@@ -34,9 +34,7 @@ class TranslatedExchange(GatewayExchange):
         check_query(route, incoming.query)
         self._client = client = client_for(route.protocol.name)(body, route.model(body))
         super().__init__(backend, incoming, translate(client, backend.target))
-        # After an answer's text, some clients can take no capsule.
-        loses_late = not client.takes_late_reasoning and self.protocol.signs_answers
-        self.recalls = client.keeps == "nothing" or loses_late
+        self.recalls = client.needs_store(self.protocol)
         self.turn.cache = self.turn.cache or "auto"
         self.turn.streams_arguments = False
         self.turn.takes_invalid_calls = route.protocol.arguments_are_text
