@@ -55,8 +55,8 @@ class Overflowing(Reader):
 )
 @pytest.mark.parametrize("client", COMPACTING)
 def test_an_overflow_makes_it_compact(scene, client, upstream, settings):
-    if settings and client == "opencode/gemini":
-        pytest.skip("it reads no error inside a Gemini stream, and so sees only the cut")
+    if settings and client == "opencode/gemini":  # It reads no error inside a Gemini stream.
+        settings = "server.keep_alive = 0.3"
     played = scene(client, upstream, Overflowing, settings)
     ending, model = played.start()(), played.model
     assert (model.faults, model.summaries > 0) == ([], True)
@@ -78,6 +78,7 @@ class Limited(Reader):
 
     wait = 2
     says_wait = True
+    refusals = 3
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
@@ -86,7 +87,7 @@ class Limited(Reader):
     def reply(self, body):
         if self.step_of(body) == 1:
             self.times.append(time.monotonic())
-            if len(self.times) <= 3:
+            if len(self.times) <= self.refusals:
                 headers = {"retry-after": str(self.wait)} if self.says_wait else {}
                 return Raw.error(429, "Rate limit reached.", headers)
         return super().reply(body)
@@ -95,10 +96,10 @@ class Limited(Reader):
 @pytest.mark.parametrize("case", ["stated", "unstated", "late"])
 @pytest.mark.parametrize("client", EVERY_CLIENT)
 def test_a_rate_limit_makes_it_wait(scene, client, case):
-    if case == "late" and client.startswith("aisdk"):
-        pytest.skip("the AI SDK retries nothing once a stream has begun")
     played = scene(client, "chat", Limited, EAGER if case == "late" else "")
     played.model.says_wait = case != "unstated"
+    if case == "late":  # The gateway then retries twice as often. The AI SDK never does.
+        played.model.refusals = 4 if client.startswith("aisdk") else 5
     played.check(played.start()())
     *_, refused, accepted = played.model.times
     assert accepted - refused >= {"stated": Limited.wait, "unstated": 0.1, "late": 0}[case]

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import threading
+import time
 from contextlib import nullcontext
 
 import httpx
@@ -84,6 +85,44 @@ async def test_a_refusal_after_a_keep_alive_is_an_error_event(gateway, serve, pr
     with pytest.raises(tailrace.ProviderError) as caught:
         await text_of(content, protocol)
     assert caught.value.context_overflow
+
+
+QUICK_RETRY = '[[stages]]\nuse = "tailrace:Retry"\nargs = [%d]\nbackoff = 0'
+
+
+@both_ways
+@pytest.mark.parametrize(("retries", "refusals"), [(2, 4), (2, 5), (0, 1)])
+async def test_once_the_status_has_gone_the_gateway_retries_for_the_client(
+    gateway, serve, protocol, retries, refusals
+):
+    go, limited = threading.Event(), Raw.error(429, "Slow down")
+    upstream = serve(lambda _: go.wait(9) and limited, *[limited] * (refusals - 1), "Hi")
+    client = await gateway(upstream, file=QUICK_RETRY % retries, keep_alive=0.01)
+    async with opened(client, protocol) as response:
+        content = await read_through_silence(response, protocol, go.set)
+    assert len(upstream.requests) == 1 + 2 * retries
+    assert (b"Slow down" in content) == (refusals > 2 * retries)
+
+
+@both_ways
+async def test_until_then_it_leaves_that_to_the_client(gateway, serve, protocol):
+    upstream = serve(Raw.error(429, "Slow down"))
+    response = await ask(await gateway(upstream, file=QUICK_RETRY % 2), protocol)
+    assert (response.status_code, len(upstream.requests)) == (429, 3)
+
+
+@pytest.mark.parametrize(("user_agent", "status"), [("other", 200), ("a/1 ai-sdk/google/4", 400)])
+async def test_the_ai_sdk_waits_longer_for_a_status(gateway, serve, user_agent, status):
+    go = threading.Event()
+    upstream = serve(lambda _: go.wait(9) and Raw.error(400, "Why"))
+    client = await gateway(upstream, keep_alive=1000)
+    asking = asyncio.create_task(ask(client, "anthropic", headers={"user-agent": user_agent}))
+    await eventually(lambda: upstream.requests)
+    (outlet,) = client.gateway._outlets
+    outlet.tick(time.monotonic() + 4000, 1000, 1e9)
+    await asyncio.sleep(0)
+    go.set()
+    assert (await asking).status_code == status
 
 
 @both_ways

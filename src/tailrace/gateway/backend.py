@@ -8,11 +8,13 @@ from tailrace.adapters.providers.endpoints import PROVIDERS, split_name
 from tailrace.adapters.providers.hosts import is_loopback
 from tailrace.adapters.providers.serving import SERVING
 from tailrace.base_model import BaseModel
+from tailrace.gateway.late_retry import LateRetry
 from tailrace.pipeline.errors import Error
 from tailrace.pipeline.host import Host
 from tailrace.pipeline.request import Request
 from tailrace.pipeline.stage import Stage
 from tailrace.pipeline.turn import Turn
+from tailrace.stages.resend.retry import Retry
 from tailrace.transport.settings import TransportSettings
 
 
@@ -28,6 +30,7 @@ class Backend(BaseModel):
         self.endpoint = endpoint = self._endpoint
         self.settings = TransportSettings(self._assembly, self._sender, **door)
         self.watchers = watchers
+        self.late_retries = [LateRetry(s) for s in self._assembly.stages if isinstance(s, Retry)]
         #: Whether the body names the model. If not, the URL does.
         self.names_model = "model" in endpoint.protocol.codec.new_body(self.target)
         provider, _ = split_name(name, arguments.get("base_url") is not None)

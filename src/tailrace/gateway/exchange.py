@@ -35,5 +35,11 @@ class GatewayExchange(Exchange):
     def is_retry(self) -> bool:
         return says_retry(self.incoming.headers) or super().is_retry()
 
+    def stages(self) -> list[AnyStage]:
+        return [*self.own_stages(), *self.backend.late_retries]
+
+    def own_stages(self) -> list[AnyStage]:
+        return super().stages()
+
     def engine(self, send: Send, *first: AnyStage) -> Engine:
         return super().engine(send, *self.backend.watchers, *first)

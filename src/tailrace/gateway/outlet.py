@@ -12,12 +12,15 @@ from tailrace.adapters.providers.serving import SERVING, first_keep_alive
 from tailrace.adapters.upstream import Refusal
 from tailrace.gateway.errors import ReportedInStream, answer_for, event_for, with_wait
 from tailrace.gateway.incoming import Incoming
+from tailrace.gateway.late_retry import STATUS_IS_SPENT
 from tailrace.pipeline.errors import Error, ProviderError
 from tailrace.pipeline.turn import Turn
 from tailrace.transport.answer import Body, HttpAnswer, written
 
 #: While a refused request is being retried, its status is worth this many keep-alives' wait.
 _PATIENCE_FOR_A_STATUS = 3
+#: The AI SDK may see no error inside a stream. By default this is under a proxy's usual 60 s.
+_PATIENCE_OF_THE_AI_SDK = 5
 # These are about the upstream's connection or site, or would open the gateway to web pages.
 _NOT_PASSED_ON = (
     *("connection", "keep-alive", "te", "trailer", "upgrade", "proxy-", "alt-svc", "set-cookie"),
@@ -50,6 +53,8 @@ class Outlet:
 
     def follow(self, turn: Turn) -> None:
         self._turn = turn
+        if self.has_begun:  # During the turn of a model before this one.
+            turn.state[STATUS_IS_SPENT] = True
 
     def close(self) -> None:
         self._takes_keep_alives = False
@@ -153,11 +158,13 @@ class Outlet:
         return self._response
 
     def _patience(self) -> int:
-        """A keep-alive says 200, and clients handle a rate limit best by its own status."""
-        if self._response is None and self._turn is not None:
-            if (refusal := self._turn.state.get(Refusal)) and refusal.error.transient:
-                return _PATIENCE_FOR_A_STATUS
-        return 1
+        """A keep-alive says 200, and clients handle a refusal best by its own status."""
+        if self._response is not None or self._turn is None:
+            return 1
+        if "ai-sdk/" in self._user_agent:
+            return _PATIENCE_OF_THE_AI_SDK
+        refusal = self._turn.state.get(Refusal)
+        return _PATIENCE_FOR_A_STATUS if refusal and refusal.error.transient else 1
 
     async def _keep_alive(self) -> None:
         if not self._takes_keep_alives:  # The answer has come since the tick.
@@ -165,6 +172,8 @@ class Outlet:
         name, user_agent = self._protocol.name, self._user_agent
         data = SERVING[name].keep_alive if self._has_events else first_keep_alive(name, user_agent)
         head = written(b"", self._protocol.framer.content_type)
+        if self._turn is not None and not self.has_begun:
+            self._turn.state[STATUS_IS_SPENT] = True
         with suppress(ConnectionError):
             await (await self._begin(head)).write(data)
 

@@ -44,7 +44,7 @@ class TranslatedExchange(GatewayExchange):
     def address(self, turn: Turn) -> Address:
         return self.backend.endpoint.address(turn)
 
-    def stages(self) -> list[AnyStage]:
+    def own_stages(self) -> list[AnyStage]:
         stages = [_FITTING, *self.settings.assembly.stages, *self._client.stages]
         if self.turn.source.stop:
             stages.append(StopSequences(sends="stop" in self.protocol.codec.paths))
