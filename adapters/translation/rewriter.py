@@ -129,7 +129,9 @@ class Rewriter:
         if not (text and (is_text or client.sees_thoughts)):
             return
         if kind is not self._open or (is_text and self._has_ended):
-            if is_text and client.keeps == "thinking" and client.takes_early_reasoning:
+            # After a search's blocks, the answer is not the first anyway.
+            may_lead = client.takes_early_reasoning or self._searches
+            if is_text and client.keeps == "thinking" and may_lead:
                 self._carry(self._must_pack())
             self._close()
             self._open = kind

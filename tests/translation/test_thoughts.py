@@ -48,6 +48,13 @@ async def test_an_answer_is_the_only_block(gateway, upstream, options, stream):
     assert reasoning_in(upstream, provider.requests[1].json) == (THOUGHT, SIGNATURE)
 
 
+async def test_so_it_is_when_a_search_was_offered_and_not_made(through):
+    reply = Answer(thought_of("responses"), Text("Sunny."))
+    send = await through("anthropic", "responses", reply, model=MODELS["responses"])
+    response = await send(tools=[{"type": "web_search_20250305", "name": "web_search"}])
+    assert [block["type"] for block in response.json()["content"]] == ["text"]
+
+
 async def test_an_answer_is_the_only_part(gateway):
     with Provider(Answer(Thinking(THOUGHT, SIGNATURE), Text("Sunny."))) as provider:
         served = await gateway(provider, "anthropic", model=MODELS["anthropic"], file="store=false")

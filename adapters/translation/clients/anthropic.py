@@ -77,8 +77,7 @@ class AnthropicClient(Client):
 
     def _hide_thoughts(self, request: Request) -> None:
         """A client that did not ask for thinking may take the first block for the answer."""
-        self.sees_thoughts = False
-        self.takes_early_reasoning = self.search is not None  # A search's blocks lead anyway.
+        self.sees_thoughts = self.takes_early_reasoning = False
         if request.tool_choice and request.tool_choice.mode == "required" and not self.search:
             self.keeps = "nothing"  # Its answer is then the call.
 
