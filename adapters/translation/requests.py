@@ -121,6 +121,8 @@ def _plain_media(media: Image | File) -> Image | File:
         raise InvalidRequest(
             "a file that the client's provider holds cannot be sent; send its data"
         )
+    if media.media_type == "image/jpg":  # OpenAI takes this common slip, and others do not.
+        media = replace(media, media_type="image/jpeg")
     # OpenAI's `file_data` may be bare base64.
     if media.name and media.url and ":" not in media.url:
         return replace(media, data=media.url, media_type=guess_type(media.name)[0] or "", url="")

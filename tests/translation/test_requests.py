@@ -332,6 +332,13 @@ async def test_a_file_may_be_bare_base64(through):
     assert "send its data" in (await sending(file_id="file-1")).text
 
 
+async def test_an_image_may_be_labelled_jpg(through):
+    image = {"type": "image_url", "image_url": {"url": "data:image/jpg;base64,/9j/4AAQ"}}
+    send = await through("chat", "anthropic")
+    sent = (await send(messages=[{"role": "user", "content": [image]}])).sent
+    assert sent["messages"][0]["content"][0]["source"]["media_type"] == "image/jpeg"
+
+
 async def test_an_anthropic_request_keeps_its_less_usual_parts(through):
     send = await through("anthropic", "responses", model="gpt-5")
     source = {"type": "content", "content": [{"type": "text", "text": "Body"}]}
