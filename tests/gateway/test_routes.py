@@ -136,7 +136,7 @@ A = '\n[models.a]\nbase_url = "http://127.0.0.1:1"\n'
         ("[[profile]]\nprefil = true", "profile: prefil: unknown key"),
         ("profile = 'absent.toml'", "profile: "),
         ("disable = ['nothing']", "disable: cannot disable"),
-        ("cache = 'always'", "cache: "),
+        ("cache = 'always'", 'cache: expected "auto" or "off"'),
         ("reasoning_field = 'x'", "reasoning_field must be"),
         ("store = 'http://u:sk-hidden@h'", "store: expected a URL"),
         ("[server]\nport = 70000", "server.port: "),
@@ -156,6 +156,14 @@ def test_a_mistake_is_reported_with_its_key(tmp_path, text, said):
         read_plan(path)
     message = str(caught.value)
     assert message.startswith(f"{path}: ") and said in message and "sk-hidden" not in message
+
+
+@pytest.mark.parametrize("name", ["a", "fast"])
+@pytest.mark.parametrize("key", [None, "from-the-environment"])
+def test_the_model_on_the_command_line_may_be_one_of_the_files_routes(tmp_path, name, key):
+    (path := tmp_path / "gateway.toml").write_text(A + "[routes]\nfast = ['a']")
+    routes = read_plan(path, name, {"api_key": key}).routes
+    assert routes.find("any other") is routes.find(name)
 
 
 KEYS = "default routes models a model base_url headers headers_env stages use args profile disable"

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from inspect import signature
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -77,7 +77,10 @@ def read_plan(
     with _at(str(path or "")):
         builder = _Builder(document, path.parent if path else Path(), extra_rules, watchers)
         routes, default = builder.routes()
-    if model is not None:
+    # A key may be only a variable that happens to be set, and the file's models have their own.
+    if model in routes and given.keys() <= {"api_key"}:
+        default = routes[model]
+    elif model is not None:
         default = Failover([builder.backend(model, given)])
     if not (routes or default):
         raise InvalidRequest(f"{path}: it names no model; set default, or add [routes] or [models]")
@@ -221,6 +224,8 @@ def _converted(value: Any, kind: Any, where: str) -> Any:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         said = str(error).partition(" - at")[0].replace("object", "table")
+        if get_origin(kind) is Literal:
+            said = "expected " + " or ".join(f'"{choice}"' for choice in get_args(kind))
         raise InvalidRequest(f"{where}: {'it is missing' if value is None else said}") from None
 
 
