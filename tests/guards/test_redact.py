@@ -38,6 +38,15 @@ def test_a_reply_is_masked(serve, door, protocol):
     assert_all_masked(door(serve(ANSWER), protocol, stages=[REDACT]))
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_read_that_an_earlier_stage_holds_back_is_no_fault(size):
+    markup = json.dumps({"name": "weather", "arguments": {"city": SAID}})
+    answer = Answer(f"<think>{SAID}</think>{SAID}<tool_call>{markup}</tool_call>", size=size)
+    tools = [{"type": "function", "function": {"name": "weather"}}]
+    relayed = through_transport(answer.frames("chat"), "chat", True, [REDACT], tools=tools)
+    assert_all_masked(decoded(relayed).message)
+
+
 @pytest.mark.parametrize("size", [7, 10**6])
 def test_by_default_a_match_of_any_length_is_masked(size):
     redact = Redact(r"(?s)-----BEGIN KEY-----.*?-----END KEY-----")
