@@ -205,6 +205,16 @@ def test_a_choice_that_nobody_asked_for_does_not_get_past_a_stage(connect, serve
     assert client.kinds == ["not_translated"]
 
 
+def test_fields_beside_the_last_response_stay_unless_they_could_be_copies():
+    *frames, last = Answer(f"<think>Hm.</think>{SAID}").frames("responses")
+    beside = json.dumps({"vendor_usage": {"units": 7}, "vendor_text": SAID})[1:-1].encode()
+    frames.append(last.replace(b'"response":', beside + b',"response":'))
+    alone, masked = (through_transport(frames, "responses", True, s) for s in ([], [MaskDeltas]))
+    assert b'"vendor_text"' in alone
+    assert b'"vendor_usage":{"units":7}' in masked
+    assert not leaks(masked.decode())
+
+
 EARLY_COPIES = {
     "chat": {"audio": {"transcript": SAID}},
     "anthropic": {"type": "citations_delta", "citation": {"cited_text": SAID}},

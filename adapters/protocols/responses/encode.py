@@ -87,7 +87,8 @@ class ResponsesEncoder(Encoder):
         self._finished: dict[int | None, Json] = {}
         self._logprobs: list[Json] = []
         self._response: Json | None = None
-        self._final: Json | None = None
+        #: The provider's last frame.
+        self._final: Json = {}
         self._sequence: int | None = None
 
     def catch_up(
@@ -168,13 +169,14 @@ class ResponsesEncoder(Encoder):
                 ]
                 response = self._concluded(self._shell(), output, event.finish, event.raw_finish)
                 kind = "completed" if response["status"] == "completed" else "incomplete"
-                yield {"type": f"response.{kind}", "response": response}
+                beside = self.vetted(without(self._final, "type", "response"))
+                yield {"type": f"response.{kind}", **beside, "response": response}
 
     def _note_frame(self, frame: Json) -> Iterator[Json]:
         """Keep or pass on what a provider's frame holds beside the content."""
         kind, source = get_text(frame, "type"), count(frame, "output_index")
         if kind in TERMINAL:
-            self._final = frame["response"]
+            self._final = frame
         elif kind == "response.output_item.added":
             self._heads[_identity(frame["item"])].append((source or 0, frame["item"]))
         elif kind == "response.output_item.done":
@@ -300,7 +302,7 @@ class ResponsesEncoder(Encoder):
     def _shell(self, given: Json | None = None) -> Json:
         new: Json = {"id": self.reply.id, "object": "response", "model": self.reply.model}
         new["created_at"] = int(time.time())
-        response = given or self.vetted(self._final or self._response or new)
+        response = given or self.vetted(self._final.get("response") or self._response or new)
         return response | present(usage=self.usage_over(response.get("usage")))
 
     def _concluded(
