@@ -81,7 +81,7 @@ def sources_in(value: Any) -> list[Any]:
     found = []
     for key, inner in value.items() if type(value) is dict else ():
         if inner and type(inner) in (dict, list) and key not in _REQUEST_ECHOES:
-            found += [inner] if key in _SOURCES and may_quote({key: inner}) else sources_in(inner)
+            found += [inner] if key in _SOURCES and _has_text(inner) else sources_in(inner)
     return found
 
 
@@ -119,6 +119,11 @@ def _blanked(
     if type(value) is not str or (not in_payload and _is_sealed(key, value)):
         return value
     return "" if is_copy(value) else value
+
+
+def _has_text(value: Any) -> bool:
+    """Tell sources from a count of searches, which may have the same name."""
+    return bool(_blanked(value, bool, in_payload=True) != value)
 
 
 def _is_sealed(key: str, value: str) -> bool:
