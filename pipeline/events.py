@@ -111,9 +111,9 @@ else:  # msgspec can decode only a union of the kinds themselves.
         | (Metadata | Done)
     )
 
-_PREAMBLE = frozenset([Metadata, TextStart, ThinkingStart])
+_PREAMBLE = (Metadata, TextStart, ThinkingStart)
 
 
 def has_content(events: list[Event]) -> bool:
     """Say whether a caller who saw these events would notice the request being sent again."""
-    return not _PREAMBLE.issuperset(map(type, events))
+    return any(type(event) not in _PREAMBLE for event in events)

@@ -32,8 +32,8 @@ class Processor:
     #: Set while every delta would pass untouched, and the driver may skip this processor for
     #: deltas. It must still handle them in `push`, since they can come mixed with other events.
     idle = False
-    #: Set beside `idle` while nothing is held and only these kinds of event matter. The driver may
-    #: then skip this processor, and its `finish`, for any others.
+    #: Set while nothing is held and only these kinds of event matter. The driver may then skip
+    #: this processor, and its `finish`, for any others.
     waits_for: frozenset[type] | None = None
     #: How the stream is ending, "error" included. The driver sets it before calling `finish`.
     ending: Finish | None = None

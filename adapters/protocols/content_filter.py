@@ -8,8 +8,6 @@ CORRECTED = "a content filter blocked the reply, which its finish did not say"
 
 def blocking_annotations(holder: Json) -> Json:
     """Return the fields of a choice or a response that say it was blocked, if any do."""
-    if holder.keys().isdisjoint(_KEYS):
-        return {}
     return {key: holder[key] for key in _KEYS if holder.get(key) and _blocks(holder[key])}
 
 

@@ -77,13 +77,13 @@ def lookup(holder: Any, *path: str) -> Any:
 
 
 def count(holder: Any, *path: str) -> int | None:
-    for key in path:  # Not `lookup`, which would double the cost of reading a usage.
-        holder = holder.get(key) if isinstance(holder, dict) else None
-    return holder if type(holder) is int else None
+    value = lookup(holder, *path)
+    return value if type(value) is int else None
 
 
 def total(*counts: int | None) -> int | None:
-    return None if counts.count(None) == len(counts) else sum(filter(None, counts))
+    known = [number for number in counts if number is not None]
+    return sum(known) if known else None
 
 
 def without(data: Json, *keys: str) -> Json:
