@@ -37,6 +37,8 @@ class Processor:
     waits_for: frozenset[type] | None = None
     #: How the stream is ending, "error" included. The driver sets it before calling `finish`.
     ending: Finish | None = None
+    #: As for a `Stage`.
+    only_watches = False
     turn: Turn
     _made_from: tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -72,7 +74,7 @@ class Processor:
         return None
 
     def push_deltas(self, deltas: list[BlockDelta]) -> list[BlockDelta] | None:
-        """Take a run of nothing but deltas at once. This is an optional shortcut.
+        """Take a run of nothing but deltas at once, which may be empty. This is a shortcut.
 
         Return deltas only, and the same list if nothing changes. Return None, with no state
         changed, to have each of them pushed instead.
@@ -125,6 +127,8 @@ class Stage:
     reads_first = False
     #: Though it is Tailrace's own, it does a user's bidding, and nothing may get past it.
     acts_for_user = False
+    #: It changes nothing in a reply, so no source waits for it and no copy of the text is dropped.
+    only_watches = False
 
     def prepare(self, request: Request, turn: Turn) -> Request | Awaitable[Request]:
         """Edit the request for an attempt. Return the same object if there is nothing to do."""
