@@ -27,6 +27,7 @@ class Watch:
 
     __slots__ = (
         "_first_event",
+        "_idle",
         "_quiet",
         "_stall",
         "_turn",
@@ -42,7 +43,7 @@ class Watch:
         self._turn = turn
         self._first_event = timeouts.first_event or inf
         self._stall = timeouts.stall or inf
-        self._quiet = inf
+        self._quiet = self._idle = inf
         self.silence = silence
         self.opened_at = self.event_at = self.bytes_at = monotonic()
         #: Whether content has begun. The stall deadline takes over from then on.
@@ -68,7 +69,9 @@ class Watch:
         if turn.silence and self.uses_defaults and not turn.may_have_acted():
             level = turn.request.thinking
             thinks = turn.profile.thinks_by_default if level is None else level != "off"
-            self._quiet = turn.silence * (_THINKING_FACTOR if thinks else 1)
+            # Keep-alives may stand for thinking that is not shown, so they earn a thinker's time.
+            self._idle = turn.silence * _THINKING_FACTOR
+            self._quiet = self._idle if thinks else turn.silence
 
     def restart_stall(self) -> None:
         """Count the stall from now, since it was the consumer that paused, not the provider."""
@@ -100,12 +103,14 @@ class Watch:
             return StreamTimeout(f"the stream stalled for {self._stall} s (Timeouts.stall)")
         if events < self.opened_at + self._first_event:
             self._turn.was_hurried = True
-            return StreamTimeout(f"nothing was read for {self._quiet:g} s (the fallback's silence)")
+            waited = self._quiet if events == self.bytes_at + self._quiet else self._idle
+            return StreamTimeout(f"no output came in {waited:g} s (the fallback's silence)")
         return StreamTimeout(f"no output came in {self._first_event} s (Timeouts.first_event)")
 
     def _deadlines(self) -> tuple[float, float, float]:
         if self.answering:
             events = self.event_at + self._stall
         else:
-            events = min(self.opened_at + self._first_event, self.bytes_at + self._quiet)
+            hurried = min(self.bytes_at + self._quiet, self.event_at + self._idle)
+            events = min(self.opened_at + self._first_event, hurried)
         return events, self.bytes_at + (self.silence or inf), self._turn.deadline or inf

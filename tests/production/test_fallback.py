@@ -197,6 +197,14 @@ def test_a_silent_model_is_left_and_asked_again_if_the_rest_fail(door, serve, ha
     assert door.read(model).message.text == "First."
 
 
+def test_keep_alives_alone_do_not_hold_a_fallback(door, serve):
+    queued = Raw([*[b": ping\n\n", 0.01] * 100, *Answer("First.").frames("chat")])
+    model = door.of(serve(queued), serve("Second."), silence=0.05)
+    assert door.read(model).message.text == "Second."
+    model = door.of(serve(queued), serve(Raw.error(401)), silence=0.05)
+    assert door.read(model).message.text == "First."
+
+
 def test_a_silence_is_waited_out_where_there_are_side_effects(door, serve):
     first = serve(Raw([0.3, *Answer("First.").frames("anthropic")]))
     model = door.of(first, serve("Second."), protocol="anthropic", silence=0.01)
