@@ -106,6 +106,25 @@ def test_another_identity_is_never_used_unasked(serve, home, token):
     assert notices.kinds[1:] == ["request_signed"] and "credentials=" in notices[1].text
 
 
+def test_knowing_a_keys_id_does_not_get_a_request_signed(serve, home):
+    home.paste(default="KEY")
+    provider, keys = serve(checking("Hi.")), {"aws_access_key": "KEY", "aws_secret_key": "wrong"}
+    with claude(provider, keys=keys) as client, pytest.raises(anthropic.PermissionDeniedError):
+        ask(client, BROKEN)
+    assert [signer_of(request) for request in provider.requests] == [None]
+
+
+def test_a_signed_header_that_a_stage_changes_is_signed_again(serve, home):
+    class Tag(tailrace.Stage):
+        def on_start(self, turn):
+            turn.headers["x-job"] = "ours"
+
+    home.paste(default="KEY")
+    with claude(provider := serve(checking("Hi.")), stages=[Tag()]) as client:
+        ask(client, [ASK], extra_headers={"x-job": "theirs"})
+    assert provider.requests[0].headers["x-job"] == "ours"
+
+
 def test_keys_from_a_program_are_found(serve, home):
     keys = {name[0].upper() + name[1:]: value for name, value in role_keys("KEY").items()}
     home.write("keys.json", json.dumps(keys | {"Version": 1}))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, MutableMapping
 from hashlib import sha256
+from hmac import compare_digest
 from typing import NamedTuple
 
 from tailrace.adapters.providers.aws.config import BEDROCK_HOST
@@ -76,3 +77,19 @@ def sign(
     credentials = ReadOnlyCredentials(keys.value, keys.secret_key, keys.session_token)
     SigV4Auth(credentials, scope.service, scope.region).add_auth(request)
     headers.update({name.lower(): value for name, value in request.headers.items()})
+
+
+def was_signed_with(url: str, headers: Mapping[str, str], content: bytes, keys: AwsKeys) -> bool:
+    """Say whether these keys made a POST's signature. Its key id proves nothing: it is public."""
+    from botocore.auth import SigV4Auth
+    from botocore.awsrequest import AWSRequest
+    from botocore.credentials import ReadOnlyCredentials
+
+    if (signature := Signature.of(headers)) is None or "x-amz-date" not in headers:
+        return False
+    covered = {name: headers.get(name, "") for name in signature.headers}
+    request, scope = AWSRequest("POST", url, covered, content), signature.scope
+    request.context["timestamp"] = headers["x-amz-date"]
+    auth = SigV4Auth(ReadOnlyCredentials("", keys.secret_key, ""), scope.service, scope.region)
+    made = auth.signature(auth.string_to_sign(request, auth.canonical_request(request)), request)
+    return compare_digest(made.encode(), headers["authorization"].rpartition("=")[2].encode())

@@ -11,7 +11,7 @@ from tailrace.adapters.protocols.body import ParsedBody, serialize
 from tailrace.adapters.protocols.registry import Route
 from tailrace.adapters.providers.aws.config import Config
 from tailrace.adapters.providers.aws.same_keys import SameKeys
-from tailrace.adapters.providers.aws.signing import AwsKeys, Scope, Signature, sign
+from tailrace.adapters.providers.aws.signing import AwsKeys, Scope, Signature, sign, was_signed_with
 from tailrace.adapters.providers.endpoints import Address
 from tailrace.adapters.upstream import HttpReply, Refusal
 from tailrace.pipeline.errors import ConnectionFailed, Error, InvalidRequest, ProviderError
@@ -39,7 +39,8 @@ class _KeysNeeded(Exception):
 class _SignableTurn(SignedTurn):
     """Withholds repairs until there are keys, and says so only once it is known there are none."""
 
-    def __init__(self, turn: Turn, guarded: bool, source: SameKeys | None) -> None:
+    def __init__(self, turn: Turn, guarded: bool, source: SameKeys | None, request: Any) -> None:
+        self._given = request
         self._source = source
         self._found: object = None
         #: Whether something was withheld unannounced, so the request must be prepared again.
@@ -63,9 +64,12 @@ class _SignableTurn(SignedTurn):
         cache, fingerprint = cache_for(source.key()), source.fingerprint()
         try:
             found = cache.valid_token(fingerprint)
-            self._found = found or await cache.mint(source, fingerprint, self.host)
+            found = found or await cache.mint(source, fingerprint, self.host)
         except Error:
-            self._found = None
+            found = None
+        url, headers, content = str(self._given.url), self._given.headers, self._given.content
+        if isinstance(found, AwsKeys) and was_signed_with(url, headers, content, found):
+            self._found = found
         if self._wants_markers and self.keys is None:
             super().withhold_markers()
 
@@ -107,7 +111,7 @@ class SigV4Exchange(HttpxExchange):
         self._signature = signature = Signature.of(request.headers)
         session_token = request.headers.get("x-amz-security-token", "")
         source = SameKeys(signature.key_id, session_token) if signature else None
-        turn = _SignableTurn(turn, settings.assembly.guards_requests, source)
+        turn = _SignableTurn(turn, settings.assembly.guards_requests, source, request)
         super().__init__(settings, request, route, body, turn)
 
     def engine(self, send: Send, *first: AnyStage) -> Engine:
@@ -129,6 +133,7 @@ class SigV4Exchange(HttpxExchange):
         body, keys = self._body.write(turn), self.turn.keys
         is_as_given = body is self._body.body or body == self._body.body
         is_due = turn.token or turn.attempts > 1 or not is_as_given
+        is_due = is_due or any(name in self._covered() for name in turn.headers)
         if self.turn.may_find_keys and (is_due or self.turn.has_deferred):
             raise _KeysNeeded
         if keys is None or not is_due:
@@ -137,6 +142,7 @@ class SigV4Exchange(HttpxExchange):
             return self._address_of(body)
         headers, url = self._headers(), str(self._request.url)
         headers.pop(SCOPE_HEADER, None)
+        headers.update(turn.headers)
         content = self._request.content if is_as_given else serialize(body)
         sign(url, headers, content, keys, self._scope(), self._covered())
         return Address(url, headers, content, None, [keys.session_token], self._request)
