@@ -111,6 +111,11 @@ def assumed_wait(user_agent: str) -> int | None:
     return 10 if user_agent.startswith("codex") else None
 
 
+def needs_error_status(user_agent: str) -> bool:
+    """Say whether a client may see no error that comes inside a stream."""
+    return "ai-sdk/" in user_agent
+
+
 def parses_error_messages(user_agent: str) -> bool:
     """Say whether a client knows an overflow in a stream only by JSON in the error's message."""
     return user_agent.startswith("opencode")

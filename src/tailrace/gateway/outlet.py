@@ -8,7 +8,7 @@ from time import monotonic
 
 from aiohttp import HttpVersion11, web
 
-from tailrace.adapters.providers.serving import SERVING, first_keep_alive
+from tailrace.adapters.providers.serving import SERVING, first_keep_alive, needs_error_status
 from tailrace.adapters.upstream import Refusal
 from tailrace.gateway.errors import ReportedInStream, answer_for, event_for, with_wait
 from tailrace.gateway.incoming import Incoming
@@ -19,8 +19,8 @@ from tailrace.transport.answer import Body, HttpAnswer, written
 
 #: While a refused request is being retried, its status is worth this many keep-alives' wait.
 _PATIENCE_FOR_A_STATUS = 3
-#: The AI SDK may see no error inside a stream. By default this is under a proxy's usual 60 s.
-_PATIENCE_OF_THE_AI_SDK = 5
+#: For a client that needs each error's status. By default this is under a proxy's usual 60 s.
+_PATIENCE_FOR_ANY_ERROR = 5
 # These are about the upstream's connection or site, or would open the gateway to web pages.
 _NOT_PASSED_ON = (
     *("connection", "keep-alive", "te", "trailer", "upgrade", "proxy-", "alt-svc", "set-cookie"),
@@ -161,8 +161,8 @@ class Outlet:
         """A keep-alive says 200, and clients handle a refusal best by its own status."""
         if self._response is not None or self._turn is None:
             return 1
-        if "ai-sdk/" in self._user_agent:
-            return _PATIENCE_OF_THE_AI_SDK
+        if needs_error_status(self._user_agent):
+            return _PATIENCE_FOR_ANY_ERROR
         refusal = self._turn.state.get(Refusal)
         return _PATIENCE_FOR_A_STATUS if refusal and refusal.error.transient else 1
 
