@@ -23,7 +23,11 @@ class Value(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """An immutable record. `msgspec.structs.replace` makes an edited copy."""
 
 
-class Wire(Value, frozen=True):
+# A history has these by the thousand. They hold only JSON and each other, which cannot form a
+# cycle, so `gc=False` spares the garbage collector from scanning them.
+
+
+class Wire(Value, frozen=True, gc=False):
     """A provider's own fields for a block, a message, a tool or a request.
 
     They are written back on the same protocol. The typed fields win over `data`, so what was edited
@@ -38,13 +42,13 @@ class Wire(Value, frozen=True):
         return Wire(self.protocol, {key: value for key, value in self.data.items() if key != "id"})
 
 
-class Text(Value, frozen=True, tag="text"):
+class Text(Value, frozen=True, gc=False, tag="text"):
     text: str
     signature: str = ""
     wire: Wire | None = None
 
 
-class Thinking(Value, frozen=True, tag="thinking"):
+class Thinking(Value, frozen=True, gc=False, tag="thinking"):
     """Reasoning. When `redacted`, the signature holds it in a form only its author can read.
 
     `channel` names the field that carried it, where a protocol has several. `tags` is the
@@ -87,7 +91,7 @@ class File(Media, frozen=True, tag="file"):
     pass
 
 
-class ToolCall(Value, frozen=True, tag="tool_call"):
+class ToolCall(Value, frozen=True, gc=False, tag="tool_call"):
     """A function call. `raw` is its argument text as the model wrote it.
 
     A call that was cut or broken is not `complete`: it has only `raw`, and must not be run.
@@ -102,7 +106,7 @@ class ToolCall(Value, frozen=True, tag="tool_call"):
     wire: Wire | None = None
 
 
-class ToolResult(Value, frozen=True, tag="tool_result"):
+class ToolResult(Value, frozen=True, gc=False, tag="tool_result"):
     call_id: str
     blocks: tuple["Block", ...] = ()
     is_error: bool = False
@@ -186,7 +190,7 @@ class Origin(Value, frozen=True):
     signer: str = ""
 
 
-class Message(Value, frozen=True):
+class Message(Value, frozen=True, gc=False):
     """One turn. `role` is system, developer, user, assistant or tool.
 
     A reply's `finish` is None until its stream ends, and stays None if the caller left early.
