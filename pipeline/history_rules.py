@@ -15,6 +15,8 @@ class Trait(Flag):
     #: A reply that the target did not write, or that another protocol spelled.
     FOREIGN_REPLY = auto()
     THINKING = auto()
+    #: Thinking that was lifted from tags, or lacks a signature that the target may want.
+    UNSIGNED_THINKING = auto()
     #: An image or a file beside a user's text.
     MEDIA = auto()
     #: An opaque block, media anywhere else, or a block under the wrong role.

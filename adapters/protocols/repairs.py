@@ -24,9 +24,11 @@ def each_message(mend: Callable[[Message, Turn], Message]) -> HistoryRule:
     def mend_each(messages: Messages, turn: Turn) -> Messages:
         mended = list(messages)
         for position, message in enumerate(messages):
-            if len(message.blocks) == 1 and not (message.wire and message.wire.data):
-                if not ((wire := message.blocks[0].wire) and wire.data):
-                    continue  # It has no spelling of its own.
+            if (wire := message.wire) is not None:
+                if "role" not in wire.data and "parts" not in wire.data:
+                    continue  # It has some fields, but no spelling of its own.
+            elif len(blocks := message.blocks) == 1 and not ((wire := blocks[0].wire) and wire.data):
+                continue
             mended[position] = mend(message, turn)
         return mended
 

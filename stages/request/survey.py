@@ -14,6 +14,7 @@ from tailrace.stages.request.call_ids import CallIds
 _WIRE = Trait.WIRE_FIELDS.value
 _FOREIGN = Trait.FOREIGN_REPLY.value
 _THINKING = Trait.THINKING.value
+_UNSIGNED = Trait.UNSIGNED_THINKING.value
 _MEDIA = Trait.MEDIA.value
 _UNUSUAL = Trait.UNUSUAL_BLOCK.value
 _SYSTEM = Trait.SYSTEM_MESSAGE.value
@@ -35,6 +36,7 @@ def traits_of(messages: tuple[Message, ...], turn: Turn) -> Trait:
 def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
     found = 0
     own_origin, protocol = turn.target.origin, turn.target.protocol
+    takes_unsigned = turn.target.profile.unsigned_thinking
     waiting: set[str] = set()
     call_ids: list[str] = []
     unchecked: list[object] = [call_ids]  # What could hold half of a surrogate pair.
@@ -78,9 +80,13 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
                     waiting.add(call_id)
                     call_ids.append(call_id)
                     unchecked.append(block.arguments)
+                elif type(block) is Thinking:
+                    found |= _THINKING | _BLANK if block is blocks[-1] else _THINKING
+                    if block.tags or not (block.signature or (block.channel and takes_unsigned)):
+                        found |= _UNSIGNED
+                    unchecked.append(block)
                 else:
-                    is_last = block is blocks[-1]
-                    found |= (_THINKING | _BLANK * is_last) if type(block) is Thinking else _UNUSUAL
+                    found |= _UNUSUAL
                     unchecked.append(block)
             continue
         after_reply = False

@@ -6,12 +6,7 @@ from functools import partial
 from typing import Any
 
 from tailrace.adapters.protocols.codec import Originals, RequestCodec, read_role
-from tailrace.adapters.protocols.fields import (
-    get_object,
-    get_text,
-    present,
-    without,
-)
+from tailrace.adapters.protocols.fields import get_object, get_text, present
 from tailrace.adapters.protocols.parts import (
     CALL_PARTS,
     REASONING_PARTS,
@@ -39,7 +34,6 @@ from tailrace.pipeline.messages import (
 )
 
 _WIRE_ROLES = {"assistant": "assistant", "system": "system", "developer": "system"}
-_USUAL_PARTS = ("text", "tool_use", "tool_result", "thinking")
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
@@ -58,28 +52,38 @@ def read_plain(item: Json) -> Message | None:
     if type(content) is not list:
         return None
     blocks: list[Block] = []
-    has_tools = has_others = False
+    is_ours = has_others = False
     for part in content:
-        if type(part) is not dict or (kind := part.get("type")) not in _USUAL_PARTS:
+        if type(part) is not dict:
             return None
+        kind, size = part.get("type"), len(part)
         block: Block | None = None
         if kind == "text":
-            if len(part) == 2 and type(text := part.get("text")) is str and text.strip():
+            is_ours |= "citations" in part
+            if size == 2 and type(text := part.get("text")) is str and text.strip():
                 block = Text(text, "", Wire("anthropic", {}))
         elif kind == "tool_use":
-            has_tools = True
+            is_ours = True
             call_id, name, given = part.get("id"), part.get("name"), part.get("input")
-            if len(part) == 4 and type(call_id) is type(name) is str and type(given) is dict:
-                block = ToolCall(call_id, name, given)
+            if type(call_id) is type(name) is str and type(given) is dict:
+                wire = None if size == 4 else Wire("anthropic", part)
+                block = ToolCall(call_id, name, given, wire=wire)
         elif kind == "tool_result":
-            has_tools = True
+            is_ours = True
             call_id, text = part.get("tool_use_id"), part.get("content")
-            if len(part) == 3 and type(call_id) is type(text) is str and text:
-                block = ToolResult(call_id, (Text(text),), False, "", Wire("anthropic", {}))
+            if type(call_id) is type(text) is str and text:
+                wire = Wire("anthropic", {} if size == 3 else part)
+                block = ToolResult(call_id, (Text(text),), bool(part.get("is_error")), "", wire)
+        elif kind == "thinking":
+            text, signature = part.get("thinking"), part.get("signature")
+            if size == 3 and type(text) is type(signature) is str and signature:
+                block, is_ours = Thinking(text, signature, wire=Wire("anthropic", {})), True
+        else:
+            return None
         if block is None:
             block, has_others = _read_block(part), True
         blocks.append(block)
-    if has_others and not has_tools:  # It may be another protocol's.
+    if has_others and not is_ours:  # It may be another protocol's.
         return None
     return Message(role, tuple(blocks), wire=Wire("anthropic", {}))
 
@@ -141,7 +145,7 @@ def write(messages: Sequence[Message], originals: Originals, codec: RequestCodec
         if (message.wire is not None and message.wire.data) or role not in ("user", "assistant"):
             items.append(_write_message(message, codec))
         elif len(blocks) != 1:
-            items.append({"role": role, "content": _write_content(blocks, None, codec)})
+            items.append({"role": role, "content": [write_block(b, codec) for b in blocks] or ""})
         elif type(block := blocks[0]) is Text and block.wire is None:
             items.append({"role": role, "content": block.text})
         else:
@@ -178,8 +182,11 @@ def write_block(block: Block, codec: RequestCodec) -> Any:
         if block.is_error:
             written["is_error"] = True
         if (wire := block.wire) and wire.data:
-            own = codec.own(wire)
-            return without(own, "content", *(["is_error"] if own.get("is_error") else ())) | written
+            written = codec.own(wire) | written
+            if not inner:
+                written.pop("content", None)
+            if written.get("is_error") and not block.is_error:
+                del written["is_error"]
         return written
     elif type(block) is Text:
         written = {"type": "text", "text": block.text}

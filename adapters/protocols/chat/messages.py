@@ -58,6 +58,9 @@ from tailrace.pipeline.profile import Profile
 CONTENT_STAND_INS = ("function_call", "audio", "refusal")
 STAND_INS = (*CONTENT_STAND_INS, "prefix", "partial")
 _REASONING = frozenset((*REASONING_FIELDS, "reasoning_details"))
+# The fields that SDKs dump though a reply did not set them, and what they hold if not null.
+_UNSET: Json = dict.fromkeys((*CONTENT_STAND_INS, *REASONING_FIELDS, "tool_calls"))
+_UNSET["annotations"] = []
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 _SEPARATORS = {"system": "\n\n", "developer": "\n\n"}
 
@@ -84,15 +87,17 @@ def read_plain(item: Json) -> Message | None:
     has_text = type(content) is str and content != "" and not content.isspace()
     if size == 2 and has_text and (role == "user" or role == "assistant"):
         return Message(role, (Text(content),))
-    if size != 3:
-        return None
-    if role == "tool" and has_text and type(call_id := item.get("tool_call_id")) is str:
+    if role == "tool":
+        if size != 3 or not has_text or type(call_id := item.get("tool_call_id")) is not str:
+            return None
         return Message(role, (ToolResult(call_id, (Text(content),), False, "", Wire("chat", {})),))
     calls = item.get("tool_calls")
-    if role != "assistant" or not (type(calls) is list and calls and (has_text or content is None)):
+    if role != "assistant" or not (has_text or (calls and content is None)):
         return None
     blocks: list[Block] = [Text(content)] if has_text else []
-    for call in calls:
+    if calls and type(calls) is not list:
+        return None
+    for call in calls or ():
         if type(call) is not dict or len(call) != 3 or call.get("type") != "function":
             return None
         call_id, function = call.get("id"), call.get("function")
@@ -104,7 +109,20 @@ def read_plain(item: Json) -> Message | None:
         if (arguments := read_arguments(raw)) is None:
             return None
         blocks.append(ToolCall(call_id, name, arguments, raw))
-    return Message(role, tuple(blocks), wire=Wire("chat", {}))
+    unset: Json = {}
+    if size > 3 or not calls:
+        for key, value in item.items():
+            if key == "role" or key == "content" or (calls and key == "tool_calls"):
+                continue
+            if key in _UNSET and (value is None or value == _UNSET[key]):
+                unset[key] = value
+            elif key in REASONING_FIELDS and type(value) is str and value:
+                if type(blocks[0]) is Thinking:
+                    return None
+                blocks.insert(0, Thinking(value, channel=key))
+            else:
+                return None
+    return Message(role, tuple(blocks), wire=Wire("chat", unset))
 
 
 def _read_reasoning(item: Json) -> Thinking | None:
@@ -201,13 +219,13 @@ def _write_callers(message: Message, codec: RequestCodec) -> list[Json]:
 def _write_result(result: ToolResult, codec: RequestCodec) -> Json:
     content = _write_content(result.blocks, "\n", codec)
     item = {"role": "tool", "tool_call_id": result.call_id, "content": content}
-    own = codec.own(result.wire)
+    own = (wire := result.wire) and wire.data and codec.own(wire)
     return {**own, **item} if own and own.get("type") != "tool_result" else item
 
 
 def _write_assistant(message: Message, codec: RequestCodec, profile: Profile) -> Json:
     content: list[Block] = []
-    thoughts: list[Thinking] = []
+    thought, field = "", ""
     calls: list[Json] = []
     stand_ins: Json = {}
     for block in message.blocks:
@@ -216,7 +234,10 @@ def _write_assistant(message: Message, codec: RequestCodec, profile: Profile) ->
         elif type(block) is ToolCall:
             calls.append(write_call(block, codec.own(block.wire)))
         elif type(block) is Thinking:
-            (thoughts if reasoning_field(block, message, profile) else content).append(block)
+            if its_field := reasoning_field(block, message, profile):
+                thought, field = thought + block.text, field or its_field
+            else:
+                content.append(block)
         elif type(block) is Opaque and block.needs_result:
             calls.append({**codec.verbatim(block), "id": block.call_id})
         elif type(block) is Opaque and block.kind in STAND_INS and "type" not in block.wire.data:
@@ -227,27 +248,30 @@ def _write_assistant(message: Message, codec: RequestCodec, profile: Profile) ->
 
     item: Json = {"role": "assistant", "content": None if calls or stand_ins else ""}
     if own := codec.own(message.wire):
+        item = own | item
+        item.pop("tool_calls", None)
+        if any(own.values()):
+            item = _without_stale_fields(item, message, thought if field else None)
         if own.get("content") == "":
             item["content"] = ""
-        item = without(own, "tool_calls") | item
-        for key in STAND_INS if message.origin is None else ():
-            if item.get(key):
-                del item[key]
-        if not _REASONING.isdisjoint(own):
-            item = _without_stale_reasoning(item, thoughts)
     if content:
         item["content"] = _write_content(content, "", codec)
-    if thoughts and (field := reasoning_field(thoughts[0], message, profile)) in REASONING_FIELDS:
-        item[field] = "".join([block.text for block in thoughts])
+    if field in REASONING_FIELDS:
+        item[field] = thought
     if calls:
         item["tool_calls"] = calls
     return item | stand_ins if stand_ins else item
 
 
-def _without_stale_reasoning(item: Json, thoughts: list[Thinking]) -> Json:
-    thought = "".join([block.text for block in thoughts])
+def _without_stale_fields(item: Json, message: Message, thought: str | None) -> Json:
+    """Drop the fields that a message's blocks stand for, and that a stage may have changed."""
+    for key in STAND_INS if message.origin is None else ():
+        if item.get(key):
+            del item[key]
+    if _REASONING.isdisjoint(item):
+        return item
     stale = [field for field in REASONING_FIELDS if item.get(field) not in (None, "", thought)]
-    item = without(item, *stale, *(() if thoughts else ("reasoning_details",)))
+    item = without(item, *stale, *(("reasoning_details",) if thought is None else ()))
     if thought and "reasoning_details" in item and thought not in map(item.get, REASONING_FIELDS):
         return without_stale_details(item, thought)
     return item

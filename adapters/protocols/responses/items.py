@@ -10,6 +10,10 @@ def item_text(item: Json) -> str:
     """Return all the text of a message or reasoning item."""
     if type(content := item.get("content")) is str:
         return content
+    summary = item.get("summary")
+    if type(parts := content or summary) is list and len(parts) == 1 and not (content and summary):
+        if type(part := parts[0]) is dict and type(text := part.get("text")) is str and text:
+            return text
     return "".join(map(_text_of, [*get_objects(item, "summary"), *get_objects(item, "content")]))
 
 

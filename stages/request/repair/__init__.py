@@ -22,7 +22,7 @@ _RULES = (
     HistoryRule(content.replace_lone_surrogates, Trait.LONE_SURROGATE),
     HistoryRule(roles.move_misplaced_blocks, _UNUSUAL),
     HistoryRule(roles.place_system_messages, Trait.SYSTEM_MESSAGE),
-    HistoryRule(reasoning.drop_unusable, Trait.FOREIGN_REPLY | Trait.THINKING | _UNUSUAL),
+    HistoryRule(reasoning.drop_unusable, Trait.FOREIGN_REPLY | Trait.UNSIGNED_THINKING | _UNUSUAL),
     HistoryRule(content.mend_content, Trait.BLANK | Trait.BROKEN_CALL | _UNUSUAL),
     HistoryRule(pairing.pair_results, Trait.UNPAIRED_CALL | _UNUSUAL),
     HistoryRule(roles.repeat_resumptions, Trait.REPLIES_IN_A_ROW),
