@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from operator import is_
 
 from msgspec.structs import replace
 
@@ -26,7 +25,8 @@ class ParsedBody:
         self.codec = codec
         self.body = body
         try:
-            messages, self._originals = codec.read_items(codec.items(body))
+            self._items = codec.items(body)
+            messages = codec.read_items(self._items)
         except (ShapeError, RecursionError) as error:
             raise InvalidRequest(f"not a {codec.protocol} request: {error}") from error
         self._parameters = read_parameters(codec, body)
@@ -40,9 +40,8 @@ class ParsedBody:
             request, markers = with_markers(request, codec, turn)
             if replace(request, messages=(), continues=False, extra=None) != self._parameters:
                 body = self._with_history(write_parameters(codec, request, turn))
-            messages, given = self._restored(request.messages), self.request.messages
-            if len(messages) != len(given) or not all(map(is_, messages, given)):
-                body = codec.with_items(body, _write_items(codec, messages, self._originals, turn))
+            if request.messages != self.request.messages:
+                body = codec.with_items(body, self._write_history(request.messages, turn))
             body = with_tool_markers(body, markers, codec)
             body = merged(body, request.extra) if request.extra else body
         return edited(body, codec, turn, self.write)
@@ -54,13 +53,17 @@ class ParsedBody:
         kept = {key: body[key] for key in body if key in parameters or key not in rest}
         return kept | parameters
 
-    def _restored(self, messages: Sequence[Message]) -> Sequence[Message]:
-        """Put the caller's own messages in place of copies that a stage made and left the same."""
+    def _write_history(self, messages: Sequence[Message], turn: Turn) -> list[Json]:
+        """Write the caller's own items for its messages, and for copies that are still the same."""
         given = self.request.messages
-        if messages == given:
-            return given
-        by_wire = {_source(message): message for message in given}
-        return [own if (own := by_wire.get(_source(m))) == m and own else m for m in messages]
+        originals = self.codec.originals(given, self._items)
+        kept = set(map(id, messages))
+        gone = {_source(message): message for message in given if id(message) not in kept}
+        restored = list(messages)
+        for position, message in enumerate(messages if gone else ()):
+            if id(message) not in originals and (own := gone.get(_source(message))) == message:
+                restored[position] = own
+        return _write_items(self.codec, restored, originals, turn)
 
 
 def compose_body(codec: RequestCodec, turn: Turn) -> Json:

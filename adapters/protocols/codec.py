@@ -62,6 +62,13 @@ class RequestCodec(ABC):
         """Say whether a message has something that only this protocol's messages have."""
         return False
 
+    def claims_item(self, item: Json) -> bool:
+        """Say whether a message for a model of this protocol is its own, whoever else has its form.
+
+        If not, the first protocol that recognises it reads it.
+        """
+        return False
+
     def recognises_body(self, body: Json) -> bool:
         """Say whether a body, whose URL is not known, can only be in this protocol."""
         return self.history_key in body
@@ -109,12 +116,13 @@ class RequestCodec(ABC):
         """Make `with_items` use the system prompt's own field, where the protocol has a choice."""
         return body
 
-    def read_items(self, items: list[Json]) -> tuple[list[Message], Originals]:
+    def read_items(self, items: list[Json]) -> list[Message]:
         plain, read = self.read_plain, self.read_item
-        messages = [
-            (type(i) is dict and plain(i)) or read(as_object(i, "a message")) for i in items
-        ]
-        return messages, dict(zip(map(id, messages), zip(items), strict=True))
+        return [(type(i) is dict and plain(i)) or read(as_object(i, "a message")) for i in items]
+
+    def originals(self, messages: Sequence[Message], items: list[Json], /) -> Originals:
+        """Match the messages that `read_items` returned with the items that it was given."""
+        return dict(zip(map(id, messages), zip(items), strict=True))
 
     # Prompt-cache markers. Each is given as an object with one field.
 

@@ -30,6 +30,15 @@ CALL_PARTS = ("tool_use", "tool-call", "tool_call", "toolCall")
 #: The kind of a block whose shape is wrong for its type.
 UNREADABLE = "unreadable"
 INTERRUPTED = "The call was interrupted."
+# The fields by which a message shows a protocol's form. An id may be a store's own.
+_KNOWN_FIELDS = frozenset(
+    (
+        *("id", "type", "parts", "phase", "clear_at", "output_config", "name", "cache_control"),
+        *("tool_calls", "tool_call_id", "function_call", "refusal", "annotations", "audio"),
+        *("reasoning", "reasoning_content", "reasoning_text", "reasoning_details"),
+        *("prefix", "partial", "extra_content"),
+    )
+)
 _decode_object = Decoder(Json).decode
 
 
@@ -67,6 +76,11 @@ def has_part_of(content: Any, kinds: Sequence[str]) -> bool:
         if isinstance(part, dict) and part.get("type") in kinds:
             return True
     return False
+
+
+def shows_no_protocol(item: Json) -> bool:
+    """Say whether a message's fields are only its role, its content and unknown ones."""
+    return "content" in item and _KNOWN_FIELDS.isdisjoint(item)
 
 
 def thought_in(part: Json) -> str:

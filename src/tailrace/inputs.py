@@ -93,20 +93,21 @@ def read_messages(messages: Messages, codec: RequestCodec | None = None) -> list
     for position, m in enumerate(history):
         if type(m) is not Message:
             plain = read_plain(m) if read_plain and type(m) is dict else None
-            history[position] = plain or _read_message(m, position)
+            history[position] = plain or _read_message(m, position, codec)
     return history
 
 
-def _read_message(given: Any, position: int) -> Message:
+def _read_message(given: Any, position: int, codec: RequestCodec | None) -> Message:
     """Read a string, an official SDK's message, or a dict in any protocol's form."""
     if isinstance(given, str):
         return Message("user", (Text(given),))
     try:
-        item = dict(given) if type(given) is dict else _as_dict(given)
+        item = given.copy() if type(given) is dict else _as_dict(given)
         if len(item) == 2 and type(text := item.get("content")) is str and text:
             if (role := item.get("role")) in _SPEAKERS:  # It has no protocol's own form to keep.
                 return Message(role, (Text(text),))
-        return codec_for_item(item).read_item(item)
+        owner = codec if codec and codec.claims_item(item) else codec_for_item(item)
+        return owner.read_item(item)
     except (ShapeError, TypeError) as error:  # The second is for a value that is not JSON.
         raise InvalidRequest(f"messages[{position}] is not a message: {error}") from error
 

@@ -176,6 +176,24 @@ async def test_dicts_and_sdk_objects_are_messages_too():
     assert items == [*history, {"role": "assistant", "content": "Hi."}, ASK]
 
 
+@pytest.mark.parametrize("protocol", ["chat", "responses", "anthropic"])
+async def test_a_plain_messages_unknown_fields_go_to_any_model(protocol):
+    history = [ASK | {"novel": 1}, {"role": "assistant", "content": "Hi.", "novel": 2}, ASK]
+    items = await Fake(OFFICIAL[protocol]).items(history)
+    assert [item.get("novel") for item in items] == [1, 2, None]
+
+
+async def test_a_responses_message_keeps_its_id_when_its_content_is_a_string():
+    said = {"type": "message", "id": "msg_1", "role": "assistant", "content": "Hi."}
+    assert await Fake(RESPONSES).items([ASK, said, ASK]) == [ASK, said, ASK]
+
+
+@pytest.mark.parametrize("place", [RESPONSES, CLAUDE], ids=str)
+@pytest.mark.parametrize("fields", [{"name": "ann"}, {"refusal": None}, {"id": "row-7"}])
+async def test_the_fields_of_another_protocols_message_stay_behind(place, fields):
+    assert await Fake(place).items([ASK | fields | {"novel": 1}]) == [ASK]
+
+
 async def test_extra_merges_in_depth_and_none_removes():
     extra = {"generationConfig": {"seed": 1, "temperature": None}}
     body = await Fake(GEMINI).send("Hi.", temperature=0, max_tokens=5, extra=extra)

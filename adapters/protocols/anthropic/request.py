@@ -15,7 +15,7 @@ from tailrace.adapters.protocols.codec import (
 )
 from tailrace.adapters.protocols.fields import lookup, present, without
 from tailrace.adapters.protocols.markers import with_marked_block
-from tailrace.adapters.protocols.parts import SystemField, has_part_of
+from tailrace.adapters.protocols.parts import SystemField, has_part_of, shows_no_protocol
 from tailrace.pipeline.messages import Block, Json, Message, Opaque, Text, Thinking
 from tailrace.pipeline.profile import Profile, Target
 from tailrace.pipeline.request import (
@@ -71,6 +71,11 @@ class AnthropicCodec(RequestCodec):
                 if part.get("type") in _BLOCKS or "signature" in part or "citations" in part:
                     return True
         return False
+
+    def claims_item(self, item: Json) -> bool:
+        if len(item) == 2 or item.get("role") not in ("user", "assistant"):
+            return False
+        return shows_no_protocol(item) and all(lookup(p, "type") == "text" for p in _content(item))
 
     def recognises_body(self, body: Json) -> bool:
         items = given if isinstance(given := body.get("messages"), list) else ()

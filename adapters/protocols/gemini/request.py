@@ -73,6 +73,9 @@ class GeminiCodec(RequestCodec):
     def recognises_item(self, item: Json) -> bool:
         return "parts" in item
 
+    def claims_item(self, item: Json) -> bool:
+        return "parts" in item and "content" not in item
+
     def recognises_tool(self, definition: Json) -> bool:
         return field(definition, "parametersJsonSchema") is not None
 

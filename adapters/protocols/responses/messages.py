@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from tailrace.adapters.protocols.codec import Originals, RequestCodec, read_role
-from tailrace.adapters.protocols.fields import ShapeError, get_text, present, without
+from tailrace.adapters.protocols.fields import ShapeError, as_object, get_text, present, without
 from tailrace.adapters.protocols.openai_common import file_name
 from tailrace.adapters.protocols.parts import (
     CALL_PARTS,
@@ -62,7 +62,7 @@ def read(items: list[Json]) -> list[Message]:
     messages: list[Message] = []
     said: list[Block] = []
     for item in items:
-        parsed = read_item(item)
+        parsed = read_item(item if type(item) is dict else as_object(item, "an item"))
         if not isinstance(parsed, Message):
             said.append(parsed)
             continue
@@ -76,8 +76,8 @@ def read(items: list[Json]) -> list[Message]:
 def read_item(item: Json) -> Message | Block:
     """Read one of the caller's items as a message, and one of the model's as a block."""
     kind, wire = get_text(item, "type"), Wire("responses", item)
-    is_message = kind in ("", "message") and "role" in item
-    if is_message and (role := read_role(item)) != "assistant":
+    is_message = (kind == "message" or not kind) and "role" in item
+    if is_message and item["role"] != "assistant" and (role := read_role(item)) != "assistant":
         content = item.get("content")
         blocks = map(_read_part, content) if type(content) is list else _read_content(content)
         return Message(role, tuple(blocks), wire=wire)

@@ -1,20 +1,20 @@
 """The Responses request, apart from its items."""
 
 from collections.abc import Sequence
-from itertools import islice
 from typing import Any, ClassVar
 
 from tailrace.adapters.protocols import openai_common as openai
 from tailrace.adapters.protocols.codec import Originals, RequestCodec, with_native_tools
-from tailrace.adapters.protocols.fields import as_object, lookup, without
+from tailrace.adapters.protocols.fields import lookup, without
 from tailrace.adapters.protocols.markers import with_marked_text
-from tailrace.adapters.protocols.parts import SystemField, has_part_of
+from tailrace.adapters.protocols.parts import SystemField, has_part_of, shows_no_protocol
 from tailrace.adapters.protocols.responses import messages
 from tailrace.pipeline.messages import Block, Json, Message
 from tailrace.pipeline.profile import Profile, Target
 from tailrace.pipeline.request import OutputFormat, Request, ThinkingLevel, Tool, ToolChoice
 
 _PARTS = ("input_text", "input_image", "input_file", "output_text")
+_SPEAKERS = ("user", "assistant", "system", "developer")
 # A request with one of these needs no input.
 _STAND_INS = ("previous_response_id", "conversation", "instructions", "prompt")
 _CALLERS_TOOLS = (
@@ -53,6 +53,14 @@ class ResponsesCodec(RequestCodec):
         is_phased = "phase" in item and (item.get("type") == "message" or type(content) is str)
         return is_phased or has_part_of(content, _PARTS)
 
+    def claims_item(self, item: Json) -> bool:
+        if "role" not in item:
+            return self.recognises_item(item)
+        if len(item) == 2 or item["role"] not in _SPEAKERS or type(item.get("content")) is not str:
+            return False
+        is_typed = item.get("type") == "message"
+        return shows_no_protocol(without(item, "type", "id") if is_typed else item)
+
     def recognises_body(self, body: Json) -> bool:
         return "input" in body or "previous_response_id" in body
 
@@ -87,15 +95,17 @@ class ResponsesCodec(RequestCodec):
         parsed = messages.read_item(item)
         return parsed if isinstance(parsed, Message) else Message("assistant", (parsed,))
 
-    def read_plain(self, item: Json) -> Message | None:
-        return messages.read_plain(item)
+    read_plain = staticmethod(messages.read_plain)
 
-    def read_items(self, items: list[Json]) -> tuple[list[Message], Originals]:
-        history, source = messages.read([as_object(i, "an item") for i in items]), iter(items)
-        sizes = [len(m.blocks) if m.role == "assistant" else 1 for m in history]
-        return history, {
-            id(m): list(islice(source, n)) for m, n in zip(history, sizes, strict=True)
-        }
+    def read_items(self, items: list[Json]) -> list[Message]:
+        return messages.read(items)
+
+    def originals(self, history: Sequence[Message], items: list[Json], /) -> Originals:
+        found, end = {}, 0
+        for message in history:
+            start, end = end, end + (len(message.blocks) if message.role == "assistant" else 1)
+            found[id(message)] = items[start:end]
+        return found
 
     def write_items(
         self, history: Sequence[Message], originals: Originals, target: Target, /
