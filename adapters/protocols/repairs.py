@@ -27,7 +27,7 @@ def each_message(mend: Callable[[Message, Turn], Message]) -> HistoryRule:
             if (wire := message.wire) is not None:
                 if "role" not in wire.data and "parts" not in wire.data:
                     continue  # It has some fields, but no spelling of its own.
-            elif len(blocks := message.blocks) == 1 and not ((wire := blocks[0].wire) and wire.data):
+            elif len(message.blocks) == 1 and not ((wire := message.blocks[0].wire) and wire.data):
                 continue
             mended[position] = mend(message, turn)
         return mended

@@ -26,6 +26,11 @@ def is_own(message: Message, target: Target) -> bool:
     )
 
 
+def goes_on(message: Message, after: Message | None) -> bool:
+    """Say whether a caller has spelled one turn of the model's as these two messages."""
+    return after is not None and after.role == "assistant" and not (message.origin or after.origin)
+
+
 def has_same_signer(message: Message, target: Target) -> bool:
     """Say whether the target takes a turn's signed thinking, even from another protocol.
 

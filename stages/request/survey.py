@@ -8,6 +8,7 @@ from tailrace.pipeline.history_rules import Trait
 from tailrace.pipeline.jsontext import has_lone_surrogates
 from tailrace.pipeline.messages import File, Image, Message, Text, Thinking, ToolCall, ToolResult
 from tailrace.pipeline.turn import Turn
+from tailrace.stages.request.authorship import goes_on
 from tailrace.stages.request.call_ids import CallIds
 
 # As plain numbers, since combining flags is slow.
@@ -36,11 +37,12 @@ def traits_of(messages: tuple[Message, ...], turn: Turn) -> Trait:
 def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
     found = 0
     own_origin, protocol = turn.target.origin, turn.target.protocol
-    takes_unsigned = turn.target.profile.unsigned_thinking
-    waiting: set[str] = set()
+    profile, takes_unsigned = turn.profile, turn.target.profile.unsigned_thinking
+    waiting: set[object] = set()  # The ids of calls. One that has none goes by its name.
     call_ids: list[str] = []
     unchecked: list[object] = [call_ids]  # What could hold half of a surrogate pair.
-    after_reply = False
+    last_reply: Message | None = None  # The message before, if it is the model's.
+    ends_in_thinking = 0
     for message in messages:
         role, blocks, wire = message.role, message.blocks, message.wire
         if wire is not None:
@@ -54,9 +56,13 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
         if not blocks:
             found |= _BLANK | (_UNPAIRED if waiting else 0)
         if role == "assistant":
-            if waiting or after_reply:
-                found |= (_UNPAIRED if waiting else 0) | (_IN_A_ROW if after_reply else 0)
-            after_reply = True
+            if waiting:
+                found |= _UNPAIRED
+            if last_reply is not None:
+                found |= _IN_A_ROW
+                if last_reply.blocks and type(last_reply.blocks[-1]) is Thinking:
+                    ends_in_thinking -= profile.joins_turns and goes_on(last_reply, message)
+            last_reply = message
             if message.origin is not None and message.origin != own_origin:
                 found |= _FOREIGN
             for block in blocks:
@@ -75,13 +81,14 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
                     if not (block.complete and block.name and block.name.isascii()):
                         found |= _BROKEN
                         unchecked.append(block)
-                    if (call_id := block.id) in waiting:
+                    if (key := block.id or (block.name,)) in waiting:
                         found |= _UNPAIRED
-                    waiting.add(call_id)
-                    call_ids.append(call_id)
+                    waiting.add(key)
+                    call_ids.append(block.id)
                     unchecked.append(block.arguments)
                 elif type(block) is Thinking:
-                    found |= _THINKING | _BLANK if block is blocks[-1] else _THINKING
+                    found |= _THINKING
+                    ends_in_thinking += block is blocks[-1]
                     if block.tags or not (block.signature or (block.channel and takes_unsigned)):
                         found |= _UNSIGNED
                     unchecked.append(block)
@@ -89,7 +96,7 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
                     found |= _UNUSUAL
                     unchecked.append(block)
             continue
-        after_reply = False
+        last_reply = None
         if role != "user" and role != "tool":
             found |= _SYSTEM if all(type(block) is Text for block in blocks) else _SYSTEM | _UNUSUAL
         for block in blocks:
@@ -97,8 +104,8 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
                 found |= _WIRE
                 unchecked.append(block.wire.data)
             if type(block) is ToolResult:
-                if block.call_id in waiting:
-                    waiting.remove(block.call_id)
+                if (key := block.call_id or (block.name,)) in waiting:
+                    waiting.remove(key)
                 else:
                     found |= _UNPAIRED
                     unchecked.append(block.call_id)
@@ -119,8 +126,10 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
                 found |= _BLANK
             elif not text.isascii():
                 unchecked.append(text)
-    if waiting or "" in call_ids or not CallIds(turn.profile).accept(call_ids):
+    lacks_ids = profile.call_ids != "optional" and "" in call_ids
+    if waiting or lacks_ids or not CallIds(profile).accept(call_ids):
         found |= _UNPAIRED
+    found |= _BLANK if ends_in_thinking else 0
     return found | (_SURROGATE if has_lone_surrogates(unchecked) else 0)
 
 

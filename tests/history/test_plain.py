@@ -1,5 +1,6 @@
-"""Reading plain items without a `wire` changes nothing that is sent or reported."""
+"""The shortcuts for usual items change nothing that is sent or reported."""
 
+from contextlib import ExitStack
 from copy import deepcopy
 from random import Random
 from unittest import mock
@@ -12,8 +13,11 @@ from hypothesis import strategies as st
 import tailrace
 from tailrace.adapters.protocols.codec import RequestCodec
 from tailrace.adapters.protocols.registry import protocol_named
+from tailrace.adapters.protocols.responses import repairs
+from tailrace.pipeline.history_rules import Trait
 from tailrace.pipeline.jsontext import has_lone_surrogates
-from tailrace.stages.request.repair import pairing
+from tailrace.stages.request import survey
+from tailrace.stages.request.repair import content, pairing
 
 from .damage import Author, damaged, mangled, misshapen, spelled
 from .places import PLACES, Fake
@@ -44,19 +48,57 @@ def _outcomes(place, body, cache):
             yield str(error)
 
 
-@pytest.mark.parametrize("place", WITH_SHORTCUT, ids=str)
+def _without_shortcuts(place):
+    stack = ExitStack()
+    for holder, name, stand_in in (
+        (type(_codec(place)), "read_plain", RequestCodec.read_plain),
+        (survey, "_survey", lambda *_: (~Trait(0)).value),
+        (content, "_is_usual", lambda _: False),
+        (repairs, "_is_proper", lambda _: False),
+    ):
+        stack.enter_context(mock.patch.object(holder, name, stand_in))
+    return stack
+
+
+#: By a message's role or a part's type, the optional fields that it may be given.
+OPTIONAL = {
+    "assistant": {
+        **dict.fromkeys(("refusal", "reasoning", "reasoning_content"), (None, "", "Hm.")),
+        **dict.fromkeys(("annotations", "tool_calls", "reasoning_details"), (None, [])),
+        "audio": (None, {"id": "audio_1"}),
+    },
+    "text": {"citations": (None,), "cache_control": ({"type": "ephemeral"},)},
+    "thinking": {"cache_control": (None,)},
+    "tool_use": {"caller": (None, {"type": "direct"})},
+    "tool_result": {"is_error": (False, True, None), "cache_control": ({"type": "ephemeral"},)},
+}
+
+
+def as_dumped(body, place, random):
+    """The body with lists of parts and optional fields, as SDKs dump their objects."""
+    body = deepcopy(body)
+    for item in body["messages"] if place.protocol in ("chat", "anthropic") else ():
+        if type(item["content"]) is str and random.random() < 0.3:
+            item["content"] = [{"type": "text", "text": item["content"]}]
+        parts = item["content"] if type(item["content"]) is list else []
+        for holder in [item] if place.protocol == "chat" else parts:
+            for key, values in OPTIONAL.get(holder.get("role") or holder["type"], {}).items():
+                if random.random() < 0.2:
+                    holder.setdefault(key, deepcopy(random.choice(values)))
+    return body
+
+
+@pytest.mark.parametrize("place", PLACES, ids=str)
 @settings(max_examples=10)
 @given(st.integers(0, 2**48))
-def test_the_shortcut_sends_what_the_general_reader_sends(place, seed):
+def test_the_shortcuts_send_what_the_general_path_sends(place, seed):
     random = Random(seed)
     author = Author(random, random.choice([place, place, *PLACES[:2]]))
     body = spelled(random.choice([Author.conversation, damaged, damaged])(author), place)
-    for item in body.get("messages", ()) if random.random() < 0.4 else ():
-        if type(item["content"]) is str and random.random() < 0.7:
-            item["content"] = [{"type": "text", "text": item["content"]}]
+    body = random.choice([body, as_dumped(body, place, random)])
     body = random.choice([body, mangled(body, place, random), misshapen(deepcopy(body), random)])
     cache = random.choice([None, "auto"])
-    with mock.patch.object(type(_codec(place)), "read_plain", RequestCodec.read_plain):
+    with _without_shortcuts(place):
         expected = list(_outcomes(place, body, cache))
     assert list(_outcomes(place, body, cache)) == expected
 
@@ -74,6 +116,15 @@ def test_text_calls_and_results_take_the_shortcut(place):
     assert all(taken[1:] if place.protocol == "responses" else taken)
 
 
+def test_reasoning_and_unset_fields_take_the_shortcut():
+    dumped = {"role": "assistant", "content": "So", "refusal": None, "annotations": []}
+    message = protocol_named("chat").codec.read_plain({**dumped, "reasoning_content": "Hm."})
+    assert (message.thinking, message.wire.data) == ("Hm.", {"refusal": None, "annotations": []})
+    thought = {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
+    item = {"role": "assistant", "content": [thought, {"type": "text", "text": "So"}]}
+    assert protocol_named("anthropic").codec.read_plain(item).thinking == "Hm."
+
+
 STEPS = st.lists(st.lists(st.sampled_from(["read", "write", ""]), max_size=3), max_size=6)
 
 
@@ -89,7 +140,7 @@ def test_a_step_without_ids_is_paired_as_the_general_rule_pairs_it(steps, repeat
             if repeats or (role == "model") == (number % 2 == 0):
                 contents.append({"role": role, "parts": parts})
     place = next(place for place in PLACES if place.protocol == "gemini")
-    with mock.patch.object(pairing, "_pair_by_name", return_value=False):
+    with mock.patch.object(pairing, "_pair_by_name", return_value=False), _without_shortcuts(place):
         expected = list(_outcomes(place, {"contents": contents}, None))
     assert list(_outcomes(place, {"contents": contents}, None)) == expected
 

@@ -109,20 +109,22 @@ def read_plain(item: Json) -> Message | None:
         if (arguments := read_arguments(raw)) is None:
             return None
         blocks.append(ToolCall(call_id, name, arguments, raw))
-    unset: Json = {}
+    kept: Json = {}
     if size > 3 or not calls:
         for key, value in item.items():
             if key == "role" or key == "content" or (calls and key == "tool_calls"):
                 continue
             if key in _UNSET and (value is None or value == _UNSET[key]):
-                unset[key] = value
+                kept[key] = value
             elif key in REASONING_FIELDS and type(value) is str and value:
                 if type(blocks[0]) is Thinking:
                     return None
                 blocks.insert(0, Thinking(value, channel=key))
+                if key != "reasoning_content":  # A rule may send it under that name as well.
+                    kept[key] = value
             else:
                 return None
-    return Message(role, tuple(blocks), wire=Wire("chat", unset))
+    return Message(role, tuple(blocks), wire=Wire("chat", kept))
 
 
 def _read_reasoning(item: Json) -> Thinking | None:

@@ -41,24 +41,27 @@ _WIRE_ROLES = {"assistant": "model", "system": "system", "developer": "system"}
 
 
 def read(item: Json) -> Message:
-    role, parts = read_role(item) if item.get("role") else "user", item.get("parts") or []
-    if not isinstance(parts, list | dict):
+    role, parts = item.get("role") or "user", item.get("parts") or []
+    role = "assistant" if role == "model" else role if role == "user" else read_role(item)
+    if type(parts) is not list and not isinstance(parts, list | dict):
         raise wrong_type("parts", "a list", parts)
-    blocks = list(map(read_part, [parts] if type(parts) is dict else parts))
+    blocks = tuple(map(read_part, [parts] if type(parts) is dict else parts))
     if role != "assistant" and len(blocks) > 1:  # Results may stand anywhere in their turn.
-        blocks.sort(key=lambda block: type(block) is not ToolResult)
-    return Message("tool" if role == "function" else role, tuple(blocks), wire=Wire("gemini", item))
+        blocks = tuple(sorted(blocks, key=lambda block: type(block) is not ToolResult))
+    return Message("tool" if role == "function" else role, blocks, wire=Wire("gemini", item))
 
 
 def read_part(part: Any) -> Block:
     try:
-        return _read_object(as_object(part, "a part"))
+        return _read_object(part if type(part) is dict else as_object(part, "a part"))
     except ShapeError:
         return unreadable("gemini", part)
 
 
 def _read_object(part: Json) -> Block:
-    wire, signature = Wire("gemini", part), get_text(part, spelling(part, "thoughtSignature"))
+    wire, signature = Wire("gemini", part), ""
+    if "thoughtSignature" in part or "thought_signature" in part:
+        signature = get_text(part, spelling(part, "thoughtSignature"))
     if part.get("text") is not None:
         if part.get("thought"):
             return Thinking(get_text(part, "text"), signature, wire=wire)
@@ -71,15 +74,17 @@ def _read_object(part: Json) -> Block:
         )
     if (result := field(part, "functionResponse")) is not None:
         response = as_object(result, "functionResponse").get("response")
-        blocks = (Text(_response_text(response)), *map(read_part, get_objects(result, "parts")))
-        failed = type(response) is dict and response.keys() == {"error"}
+        blocks: tuple[Block, ...] = (Text(_response_text(response)),)
+        if "parts" in result:
+            blocks += tuple(map(read_part, get_objects(result, "parts")))
+        failed = type(response) is dict and "error" in response and len(response) == 1
         return ToolResult(get_text(result, "id"), blocks, failed, get_text(result, "name"), wire)
     return other_part(part) if part else Text("")
 
 
 def _response_text(response: Any) -> str:
-    if type(response) is dict and response.keys() in ({"output"}, {"error"}):
-        (response,) = response.values()
+    if type(response) is dict and len(response) == 1:
+        response = response.get("output", response.get("error", response))
     return as_json_text(response)
 
 
@@ -91,27 +96,32 @@ def write(messages: Sequence[Message], originals: Originals, codec: RequestCodec
     after_reply = False
 
     def flush() -> None:
-        if results:
-            parts = [_write_result(*pair, codec) for pair in _in_call_order(results, calls)]
-            items.append({"role": "user", "parts": parts})
-            results.clear()
+        parts = [_write_result(*pair, codec) for pair in _in_call_order(results, calls)]
+        items.append({"role": "user", "parts": parts})
+        results.clear()
 
     for message in messages:
         blocks, original = message.blocks, originals.get(id(message))
         if original is None:
-            results += [block for block in blocks if type(block) is ToolResult]
-            parts = [write_part(b, codec) for b in blocks if type(b) is not ToolResult]
+            parts = []
+            for block in blocks:
+                if type(block) is ToolResult:
+                    results.append(block)
+                else:
+                    parts.append(write_part(block, codec))
             if parts or not blocks:
                 role = _WIRE_ROLES.get(message.role, "user")
                 original = [{**codec.own(message.wire), "role": role, "parts": parts}]
         if original is not None:
-            flush()
+            if results:
+                flush()
             items += original
         if message.role == "assistant":
             calls = calls if after_reply else []
             calls += [block for block in blocks if type(block) is ToolCall]
         after_reply = message.role == "assistant"
-    flush()
+    if results:
+        flush()
     return items
 
 
@@ -119,6 +129,8 @@ def _in_call_order(
     results: list[ToolResult], calls: list[ToolCall]
 ) -> list[tuple[ToolResult, ToolCall | None]]:
     """Pair each result with its call. Where no ids are sent, order is all that pairs them."""
+    if len(results) == len(calls) == 1 and calls[0].id in ("", results[0].call_id):
+        return [(results[0], calls[0])]
     slots: defaultdict[str, deque[int]] = defaultdict(deque)
     for slot, call in enumerate(calls):
         slots[call.id].append(slot)
@@ -164,7 +176,9 @@ def _response(text: str, is_error: bool, given: Any) -> Json:
 
 def write_part(block: Block, codec: RequestCodec) -> Any:
     own = codec.own(block.wire)
-    if isinstance(block, Text | Thinking | ToolCall):
+    if type(block) is Text and not block.signature and own.keys() <= {"text"}:
+        return {"text": block.text}
+    if type(block) is ToolCall or type(block) is Text or type(block) is Thinking:
         part = without(own, *SIGNATURE_KEYS) if own else {}
         if isinstance(block, ToolCall):
             key = spelling(own, "functionCall")

@@ -21,12 +21,12 @@ _PROPER_ROLES = (None, "", "user", "model", "function", "tool", "system", "devel
 
 
 def _respell(message: Message, turn: Turn) -> Message:
-    if own_fields(message, turn).get("role") not in _PROPER_ROLES:
+    if message.wire and message.wire.data.get("role") not in _PROPER_ROLES:
         role = "model" if message.role == "assistant" else message.role
         message = with_proper_role(message, role, turn)
     if message.role == "assistant" or not _has_results(message):
         return message
-    blocks = tuple(_with_object_response(block, turn) for block in message.blocks)
+    blocks = tuple([_with_object_response(block, turn) for block in message.blocks])
     return message if blocks == message.blocks else replace(message, blocks=blocks)
 
 

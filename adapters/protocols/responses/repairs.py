@@ -14,7 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tailrace.adapters.protocols.fields import lookup, without
-from tailrace.adapters.protocols.parts import INTERRUPTED, arguments_text
+from tailrace.adapters.protocols.parts import INTERRUPTED, arguments_text, has_part_of
 from tailrace.adapters.protocols.repairs import (
     Messages,
     body_field,
@@ -44,6 +44,7 @@ from tailrace.pipeline.messages import (
 from tailrace.pipeline.turn import Turn
 
 Item = Message | Block
+_INPUT_PARTS = ("input_text", "text")
 # The built-in tools that the caller runs, and how each reports a failure.
 _BUILT_IN_FAILURES: dict[str, Json | None] = {
     "apply_patch_call": {"status": "failed", "output": INTERRUPTED},
@@ -93,18 +94,27 @@ def _is_the_models(item: Item) -> bool:
 def _respell(messages: Messages, turn: Turn) -> Messages:
     respelled = list(messages)
     for position, message in enumerate(messages):
-        if message.role not in ("assistant", "tool"):
-            if message.wire is not None:
+        if message.role != "assistant" and message.role != "tool":
+            if message.wire is not None and message.wire.data.get("role") != message.role:
                 respelled[position] = with_proper_role(message, message.role, turn)
             continue
-        edits: dict[int, Block] = {}
-        for place, block in enumerate(message.blocks):
-            if block.wire is not None and (new := _respelled(block, turn)) is not block:
-                edits[place] = new
-        if edits:
-            blocks = tuple(edits.get(place, block) for place, block in enumerate(message.blocks))
-            respelled[position] = replace(message, blocks=blocks)
+        for block in message.blocks:
+            if block.wire is not None and not _is_proper(block.wire.data):
+                blocks = [_respelled(block, turn) for block in message.blocks]
+                if not all(map(is_, blocks, message.blocks)):
+                    respelled[position] = replace(message, blocks=tuple(blocks))
+                break
     return respelled
+
+
+def _is_proper(item: Json) -> bool:
+    """Recognise the usual items. For any other, `_respelled` decides."""
+    kind = item.get("type")
+    if kind == "function_call":
+        return type(item.get("arguments")) is str
+    if kind == "message" and item.get("role") == "assistant":
+        return not has_part_of(item.get("content"), _INPUT_PARTS)
+    return not item or kind == "reasoning" or type(item.get("output")) is str
 
 
 def _respelled(item: Block, turn: Turn) -> Block:
@@ -132,7 +142,7 @@ def _respelled(item: Block, turn: Turn) -> Block:
 
 
 def _is_input(part: Any) -> bool:
-    return lookup(part, "type") in ("input_text", "text")
+    return lookup(part, "type") in _INPUT_PARTS
 
 
 def _drop_repeats(messages: Messages, turn: Turn, *, paired: bool) -> Messages:

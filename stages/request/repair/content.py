@@ -10,6 +10,7 @@ from tailrace.pipeline.jsontext import dumps, without_lone_surrogates
 from tailrace.pipeline.messages import Block, Message, Opaque, Text, Thinking, ToolCall, ToolResult
 from tailrace.pipeline.profile import Profile
 from tailrace.pipeline.turn import Turn
+from tailrace.stages.request.authorship import goes_on
 from tailrace.stages.request.repair.steps import as_text
 from tailrace.stages.rewriting import Messages, same, with_blocks
 
@@ -33,12 +34,24 @@ def mend_content(messages: Messages, turn: Turn) -> Messages:
         *messages, prefill = messages
         kept.append(prefill)
     for message in reversed(messages):
-        after = kept[-1] if kept else None
-        goes_on = after and after.role == "assistant" and not (message.origin or after.origin)
-        if (mended := _mend(message, not goes_on, turn)) is not None:
+        if _is_usual(message):
+            kept.append(message)
+        elif mended := _mend(message, not goes_on(message, kept[-1] if kept else None), turn):
             kept.append(mended)
     kept.reverse()
     return kept
+
+
+def _is_usual(message: Message) -> bool:
+    """Recognise a message of nothing but text, whole calls and results. For others, `_mend`."""
+    for block in message.blocks:
+        if type(block) is ToolResult and len(block.blocks) == 1:
+            block = block.blocks[0]
+        elif type(block) is ToolCall and block.complete and block.name:
+            continue
+        if type(block) is not Text or not block.text or block.text.isspace():
+            return False
+    return bool(message.blocks)
 
 
 def _ends_in_empty_prefill(messages: Messages, profile: Profile) -> bool:

@@ -93,7 +93,10 @@ def _mark_distant_pairs(steps: list[Step], ids: CallIds, continues: bool) -> Non
     waiting: dict[str, Step] = {}
     distant: set[tuple[int, str]] = set()
     for step in steps:
-        own = Counter(map(id_of, step.calls))
+        called = list(map(id_of, step.calls))
+        if called == [result.call_id for result in step.results]:
+            continue
+        own = Counter(called)
         for position, result in enumerate(step.results):
             if result.call_id in own:
                 continue
