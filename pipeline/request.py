@@ -88,7 +88,8 @@ class Request(Value, frozen=True):
         choice = self.tool_choice
         if choice is None or not choice.names or choice.forced_name:
             return self.tools
-        return tuple(tool for tool in self.tools if tool.name in choice.names)
+        names = set(choice.names)
+        return tuple(tool for tool in self.tools if tool.name in names)
 
     @property
     def callable_tools(self) -> dict[str, Tool]:
@@ -96,4 +97,5 @@ class Request(Value, frozen=True):
         choice = self.tool_choice or ToolChoice()
         if choice.mode == "none":
             return {}
-        return {t.name: t for t in self.tools if not choice.names or t.name in choice.names}
+        names = set(choice.names)
+        return {tool.name: tool for tool in self.tools if not names or tool.name in names}

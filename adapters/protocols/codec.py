@@ -310,7 +310,11 @@ def read_tool(definition: Any, protocol: str) -> Tool | None:
     is_function = definition.get("type") in (None, "function") or "input_schema" in function
     if not is_function or type(name := function.get("name")) is not str:
         return None
-    schema = next((function[k] for k in SCHEMA_KEYS if type(function.get(k)) is dict), None)
+    for key in SCHEMA_KEYS:
+        if type(schema := function.get(key)) is dict:
+            break
+    else:
+        schema = None
     description = text if type(text := function.get("description")) is str else ""
     return Tool(name, description, schema, function.get("strict"), Wire(protocol, definition))
 

@@ -56,12 +56,13 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
         if not blocks:
             found |= _BLANK | (_UNPAIRED if waiting else 0)
         if role == "assistant":
-            if waiting:
-                found |= _UNPAIRED
             if last_reply is not None:
                 found |= _IN_A_ROW
+            if last_reply is not None and profile.joins_turns and goes_on(last_reply, message):
                 if last_reply.blocks and type(last_reply.blocks[-1]) is Thinking:
-                    ends_in_thinking -= profile.joins_turns and goes_on(last_reply, message)
+                    ends_in_thinking -= 1
+            elif waiting:
+                found |= _UNPAIRED
             last_reply = message
             if message.origin is not None and message.origin != own_origin:
                 found |= _FOREIGN

@@ -44,6 +44,7 @@ from tailrace.pipeline.messages import (
 from tailrace.pipeline.turn import Turn
 
 Item = Message | Block
+_ITEM_ROLES = ("assistant", "tool")
 _INPUT_PARTS = ("input_text", "text")
 # The built-in tools that the caller runs, and how each reports a failure.
 _BUILT_IN_FAILURES: dict[str, Json | None] = {
@@ -58,27 +59,37 @@ _BUILT_IN_FAILURES: dict[str, Json | None] = {
 }
 
 
-def _items_in(message: Message) -> tuple[Item, ...]:
-    return message.blocks if message.role in ("assistant", "tool") else (message,)
+def _items_of(messages: Messages) -> list[Item]:
+    return [
+        item
+        for message in messages
+        for item in (message.blocks if message.role in _ITEM_ROLES else (message,))
+    ]
 
 
-def _edited(messages: Messages, edit: Callable[[Any], list[Any]], step: int = 1) -> Messages:
-    """Put what `edit` returns in each item's place. A `step` of -1 works from the end."""
+def _edited(messages: Messages, edit: Callable[[Any], list[Any] | None], step: int = 1) -> Messages:
+    """Put what `edit` returns, if not None, in each item's place. A `step` of -1 goes backwards."""
+    edits = list(map(edit, _items_of(messages)[::step]))[::step]
+    if edits.count(None) == len(edits):
+        return messages
     edited: list[Message] = []
-    for message in messages[::step]:
-        if message.role not in ("assistant", "tool"):
-            edited += edit(message)
-            continue
-        blocks = [new for block in message.blocks[::step] for new in edit(block)][::step]
-        if len(blocks) == len(message.blocks) and all(map(is_, blocks, message.blocks)):
+    left = iter(edits)
+    for message in messages:
+        items: list[Any] = []
+        for item in _items_of([message]):
+            items += [item] if (new := next(left)) is None else new
+        if message.role not in _ITEM_ROLES:
+            edited += items
+        elif len(items) == len(message.blocks) and all(map(is_, items, message.blocks)):
             edited.append(message)
-        elif blocks:
-            edited.append(replace(message, blocks=tuple(blocks)))
-    return edited[::step]
+        elif items:
+            edited.append(replace(message, blocks=tuple(items)))
+    return edited
 
 
-def _id_of(item: Item, turn: Turn) -> str:
-    return "" if item.wire is None else str(own_fields(item, turn).get("id") or "")
+def _id_of(item: Item) -> str:
+    wire = item.wire
+    return str(wire.data.get("id") or "") if wire and wire.protocol == "responses" else ""
 
 
 def _without_id(item: Item, turn: Turn) -> Item:
@@ -94,7 +105,7 @@ def _is_the_models(item: Item) -> bool:
 def _respell(messages: Messages, turn: Turn) -> Messages:
     respelled = list(messages)
     for position, message in enumerate(messages):
-        if message.role != "assistant" and message.role != "tool":
+        if message.role not in _ITEM_ROLES:
             if message.wire is not None and message.wire.data.get("role") != message.role:
                 respelled[position] = with_proper_role(message, message.role, turn)
             continue
@@ -152,16 +163,16 @@ def _drop_repeats(messages: Messages, turn: Turn, *, paired: bool) -> Messages:
     """
     if not turn.profile.checks_item_ids:
         return messages
-    ids = [i for message in messages for item in _items_in(message) if (i := _id_of(item, turn))]
+    ids = list(filter(None, map(_id_of, _items_of(messages))))
     if len(set(ids)) == len(ids):
         return messages
     seen: dict[str, Item] = {}
 
-    def edit(item: Item) -> list[Item]:
-        item_id = _id_of(item, turn)
+    def edit(item: Item) -> list[Item] | None:
+        item_id = _id_of(item)
         if item_id not in seen or not turn.repair("wire_form", "two items had the same id"):
             seen.update({item_id: item} if item_id else {})
-            return [item]
+            return None
         must_stay = paired and (type(item) is ToolCall or bool(getattr(item, "call_id", "")))
         is_repeat = item == seen[item_id] or is_reference(own_fields(item, turn))
         return [] if is_repeat and not must_stay else [_without_id(item, turn)]
@@ -173,10 +184,10 @@ def _note_open_calls(messages: Messages, turn: Turn) -> Messages:
     """Tell the pairing rule of async calls, and of those whose output may be a stored item."""
     open_ids: set[str] = set()
     may_be_answered = False
-    for item in reversed([item for message in messages for item in _items_in(message)]):
+    for item in reversed(_items_of(messages)):
         own = own_fields(item, turn)
         if is_reference(own):
-            may_be_answered |= not _id_of(item, turn).startswith(("rs_", "msg_"))
+            may_be_answered |= not _id_of(item).startswith(("rs_", "msg_"))
         elif own.get("call_id") and (may_be_answered or own.get("async") is True):
             open_ids.add(str(own["call_id"]))
     turn.state[Trait.UNPAIRED_CALL] = open_ids
@@ -209,12 +220,12 @@ def _close_built_in_calls(messages: Messages, turn: Turn) -> Messages:
     """Answer a built-in tool's open call. One whose output cannot be an error is dropped."""
     answered = {*_answered_calls(messages, turn), *turn.state.get(Trait.UNPAIRED_CALL, ())}
 
-    def edit(item: Item) -> list[Item]:
+    def edit(item: Item) -> list[Item] | None:
         if type(item) is not Opaque or item.kind not in _BUILT_IN_FAILURES:
-            return [item]
+            return None
         said = "closed a built-in tool's open call"
         if item.call_id in answered or not turn.repair("call_unanswered", said):
-            return [item]
+            return None
         if (failure := _BUILT_IN_FAILURES[item.kind]) is None:
             return []
         output = {"type": f"{item.kind}_output", "call_id": item.call_id, **deepcopy(failure)}
@@ -243,21 +254,21 @@ def _drop_unreadable_reasoning(messages: Messages, turn: Turn) -> Messages:
     stored, unlinked = _is_stored(turn), False
     is_callers_body = turn.target.speaks(turn.request.wire)
 
-    def edit(item: Item) -> list[Item]:
+    def edit(item: Item) -> list[Item] | None:
         nonlocal unlinked
         unlinked = unlinked and _is_the_models(item)
         if type(item) is Thinking and not item.tags:
             said = "dropped reasoning that was neither stored nor encrypted"
             # A caller's item without an id makes the server look for nothing.
-            is_readable = item.signature or (stored if _id_of(item, turn) else is_callers_body)
+            is_readable = item.signature or (stored if _id_of(item) else is_callers_body)
             unlinked = not is_readable and turn.repair("reasoning_dropped", said)
-            return [] if unlinked else [item]
-        if isinstance(item, Text | ToolCall) and own_fields(item, turn).get("id") is not None:
-            is_foreign = type(item) is ToolCall and not _id_of(item, turn).startswith("fc")
-            said = "removed a call's foreign item id"
-            if unlinked or (is_foreign and turn.repair("wire_form", said)):
-                return [_without_id(item, turn)]
-        return [item]
+            return [] if unlinked else None
+        is_suspect = unlinked or (type(item) is ToolCall and not _id_of(item).startswith("fc"))
+        if is_suspect and isinstance(item, Text | ToolCall):
+            if own_fields(item, turn).get("id") is not None:
+                if unlinked or turn.repair("wire_form", "removed a call's foreign item id"):
+                    return [_without_id(item, turn)]
+        return None
 
     return _edited(messages, edit)
 
@@ -269,22 +280,19 @@ def _drop_dangling_reasoning(messages: Messages, turn: Turn) -> Messages:
     stored, is_ours = _is_stored(turn), turn.request.wire is None
     following: Item | None = None
 
-    def edit(item: Item) -> list[Item]:
+    def edit(item: Item) -> list[Item] | None:
         nonlocal following
-        if (
-            type(item) is Thinking
-            and not item.tags
-            and (is_ours or (stored and _id_of(item, turn)))
-        ):
+        if type(item) is Thinking and not item.tags and (is_ours or (stored and _id_of(item))):
             is_followed = following is not None and _is_the_models(following)
-            has_link = following is not None and (_id_of(following, turn) or not _id_of(item, turn))
+            has_link = following is not None and (_id_of(following) or not _id_of(item))
             said = "a reasoning item had lost the item that followed it"
             if not (is_followed and has_link) and turn.repair("reasoning_dropped", said):
                 if not (is_followed and item.signature):
                     return []
-                item = _without_id(item, turn)
+                following = _without_id(item, turn)
+                return [following]
         following = item
-        return [item]
+        return None
 
     return _edited(messages, edit, step=-1)
 
