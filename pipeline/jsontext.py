@@ -2,6 +2,7 @@
 
 import json
 import re
+from gc import get_referents
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -31,7 +32,7 @@ def loads(data: bytes | str, max_depth: int | None = None, *, finite: bool = Fal
             value = json.loads(text, strict=False, parse_constant=_refuse if finite else None)
     except RecursionError:
         raise LimitExceeded("JSON is nested too deeply (Limits.json_depth)") from None
-    if max_depth is not None and len(data) > 2 * max_depth and _brackets(data) > max_depth:
+    if max_depth is not None and len(data) > 2 * max_depth:
         _check_depth(value, max_depth)
     return value
 
@@ -48,21 +49,13 @@ def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
 
 
-def _brackets(data: bytes | str) -> int:
-    """Count opening brackets, which bounds the depth far more cheaply than a walk."""
-    if isinstance(data, str):
-        return data.count("{") + data.count("[")
-    return data.count(b"{") + data.count(b"[")
-
-
 def _check_depth(value: Any, max_depth: int) -> None:
     level = [value]
-    for _ in range(max_depth + 1):
-        holders = [v.values() if type(v) is dict else v for v in level if type(v) in (dict, list)]
-        if not holders:
+    for _ in range(max_depth):
+        if not (level := get_referents(*level)):  # What these lists and objects hold, found in C.
             return
-        level = [child for holder in holders for child in holder]
-    raise LimitExceeded(f"JSON is nested deeper than {max_depth} (Limits.json_depth)")
+    if any(type(item) in (dict, list) for item in level):
+        raise LimitExceeded(f"JSON is nested deeper than {max_depth} (Limits.json_depth)")
 
 
 def has_lone_surrogates(value: Any) -> bool:
