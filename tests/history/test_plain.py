@@ -11,9 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tailrace
+from tailrace import ToolCall, ToolResult
 from tailrace.adapters.protocols.codec import RequestCodec
+from tailrace.adapters.protocols.gemini import messages as gemini
 from tailrace.adapters.protocols.registry import protocol_named
 from tailrace.adapters.protocols.responses import repairs
+from tailrace.adapters.protocols.responses.items import item_text
 from tailrace.pipeline.history_rules import Trait
 from tailrace.pipeline.jsontext import has_lone_surrogates
 from tailrace.stages.request import survey
@@ -105,7 +108,7 @@ def test_the_shortcuts_send_what_the_general_path_sends(place, seed):
 
 @pytest.mark.parametrize("place", {p.protocol: p for p in WITH_SHORTCUT}.values(), ids=str)
 def test_text_calls_and_results_take_the_shortcut(place):
-    call = tailrace.ToolCall("call_1", "read", {"n": 1})
+    call = ToolCall("call_1", "read", {"n": 1})
     history = [
         tailrace.Message.user("Hello"),
         tailrace.Message.assistant(call),
@@ -143,6 +146,24 @@ def test_a_step_without_ids_is_paired_as_the_general_rule_pairs_it(steps, repeat
     with mock.patch.object(pairing, "_pair_by_name", return_value=False), _without_shortcuts(place):
         expected = list(_outcomes(place, {"contents": contents}, None))
     assert list(_outcomes(place, {"contents": contents}, None)) == expected
+
+
+@given(*[st.sampled_from(["", "a", "b"])] * 4)
+def test_a_lone_result_is_paired_as_one_among_others_is(call_id, name, result_id, result_name):
+    call, result = ToolCall(call_id, name), ToolResult(result_id, name=result_name)
+    other = ToolResult("z"), ToolCall("z", "z")
+    among = gemini._in_call_order([result, other[0]], [call, other[1]])
+    assert gemini._in_call_order([result], [call]) == [pair for pair in among if pair != other]
+
+
+WORDS = st.sampled_from([None, "", "a", "b"])
+PARTS = st.none() | st.lists(st.fixed_dictionaries({"text": WORDS, "refusal": WORDS}), max_size=2)
+
+
+@given(PARTS, PARTS)
+def test_an_items_text_is_that_of_all_its_parts(summary, parts):
+    said = [part["text"] or part["refusal"] or "" for part in (summary or []) + (parts or [])]
+    assert item_text({"summary": summary, "content": parts}) == "".join(said)
 
 
 TEXTS = st.text(st.sampled_from("aé🙂\ud83d\ude00"), max_size=3)
