@@ -125,7 +125,8 @@ async def agent_turns(run: Run) -> None:
         everyone = {FLOOR: clients.floor} | _AGENTS | frameworks
         costs = await _agent_turn(run, f"{given.kilobytes} kB", everyone, protocol, given)
         ratio = min(costs[name] for name in (_SDK, *frameworks)) / costs[TAILRACE]
-        run.at_least(f"{protocol}: fastest peer / Tailrace", ratio, 5, 1.5)
+        target = 3 if protocol == "anthropic" else 5  # Its SDK does little more than serialise.
+        run.at_least(f"{protocol}: fastest peer / Tailrace", ratio, target, 1.5)
         ratio = costs[_ASYNC_TRANSPORT] / costs[_SDK]
         run.at_most(f"{protocol}: with AsyncTransport() / without", ratio, 1.2, 2)
 

@@ -174,12 +174,14 @@ class ResponsesClient(Client):
         given = self.body["tool_choice"]
         if not choice.names:
             return choice
-        names = []
+        names: list[str] = []
+        named: dict[str, list[tuple[str, str | None]]] = {}
+        for upstream_name, form in self.tools.forms.items():
+            named.setdefault(form.name, []).append((upstream_name, form.namespace))
         for tool in get_objects(given, "tools") or [given]:
-            name, namespace = tool.get("name") or tool.get("type"), tool.get("namespace")
-            forms = self.tools.forms.items()
-            found = [n for n, f in forms if f.name == name and namespace in (None, f.namespace)]
-            names += [str(name)] if name in found or not found else found
+            name, namespace = str(tool.get("name") or tool.get("type")), tool.get("namespace")
+            found = [n for n, its in named.get(name, ()) if namespace in (None, its)]
+            names += [name] if name in found or not found else found
         return replace(choice, names=tuple(names))
 
     # The reply
