@@ -162,4 +162,5 @@ async def test_a_composed_system_message_goes_where_it_is_read():
     assert await Fake(OPUS).items([ASK, RULES, SAY, ASK]) == [ASK, RULES, SAY, ASK]
     assert (await Fake(SONNET).send(history))["system"] == RULES["content"]
     assert await Fake(SONNET).items([ASK, FLEETING]) == [ASK, FLEETING]
-    assert (await Fake(OPUS).items([ASK, EFFORT]))[1]["output_config"] == EFFORT["output_config"]
+    for settings in (EFFORT, EFFORT | {"content": []}):
+        assert (await Fake(OPUS).items([ASK, settings]))[1] == settings

@@ -159,6 +159,8 @@ def _write_message(message: Message, codec: RequestCodec) -> Json:
         # Another protocol marks a whole message for the cache, and this one its last block.
         *blocks, last = [write_block(block, codec) for block in message.blocks]
         return {"role": role, "content": [*blocks, own | last]}
+    if role == "system" == own.get("role") and not (message.blocks or own.get("content")):
+        return dict(own)  # It has only settings, and an empty string would be an empty text.
     content = _write_content(message.blocks, "\n\n" if role == "system" else None, codec)
     return {**own, "role": role, "content": content}
 
