@@ -2,8 +2,11 @@
 
 import pytest
 
+from tailrace import ProviderError
+from tailrace.testing import Answer, Raw
 from tests.aws.conftest import home  # noqa: F401 - a fixture
 from tests.aws.logins import MODEL, checking
+from tests.bedrock.wire import event, served
 from tests.gateway.asking import ask, text_of
 
 
@@ -43,3 +46,28 @@ async def test_strict_goes_only_to_a_family_that_takes_it(gateway, serve, home, 
     tool = {"type": "function", "function": {"name": "f", "strict": True}}
     await ask(client, "chat", tools=[tool])
     assert upstream.requests[0].json["toolConfig"]["tools"][0]["toolSpec"].get("strict") is strict
+
+
+async def claude_on_bedrock(gateway, home, upstream):  # noqa: F811
+    home.paste(default="KEY")
+    model = f'model = "bedrock:{MODEL}"\nprotocol = "anthropic"\nbase_url = "{upstream.url}"'
+    return await gateway(file=f'default = "a"\ndisable = ["retry"]\n[models.a]\n{model}')
+
+
+async def test_bedrocks_refusal_comes_in_anthropics_form(gateway, serve, home):  # noqa: F811
+    upstream = serve(Raw.json({"message": "Too many requests."}, 429))
+    response = await ask(await claude_on_bedrock(gateway, home, upstream), "anthropic")
+    assert response.status_code == 429
+    assert response.json()["error"] == {"type": "rate_limit_error", "message": "Too many requests."}
+
+
+@pytest.mark.parametrize(
+    "ending", [event("throttlingException", "exception", message="Slow."), b""]
+)
+async def test_a_stream_that_bedrock_fails_ends_with_one_error_event(gateway, serve, home, ending):  # noqa: F811
+    frames = Answer("Hello there.").frames("bedrock-invoke")
+    upstream = serve(served([*frames[:3], ending]))
+    response = await ask(await claude_on_bedrock(gateway, home, upstream), "anthropic")
+    assert (response.status_code, response.text.count("event: error")) == (200, 1)
+    with pytest.raises(ProviderError):
+        await text_of(response.content, "anthropic")

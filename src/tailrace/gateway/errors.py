@@ -18,6 +18,10 @@ class ReportedInStream(Error):
     """A stream has failed, and has said so itself."""
 
 
+class UnreadStreamFailed(ConnectionAbortedError):
+    """A stream in an unknown framing has failed. It can take no error event, so it is cut."""
+
+
 def answer_for(protocol: Protocol, error: Exception, status: int | None = None) -> HttpAnswer:
     """Make the response to a client of this protocol."""
     failure = FailureReport.of(error, status or _status(error))

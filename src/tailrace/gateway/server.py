@@ -13,9 +13,11 @@ from aiohttp.http import RawRequestMessage
 from tailrace.adapters.protocols.record import Protocol
 from tailrace.adapters.protocols.registry import Route, find_route, protocol_named
 from tailrace.adapters.providers.serving import SERVING, protocol_of_client
+from tailrace.failover import Failover
 from tailrace.gateway import lookups
 from tailrace.gateway.access import Access, Refused, reaches
-from tailrace.gateway.errors import answer_for
+from tailrace.gateway.backend import Backend
+from tailrace.gateway.errors import UnreadStreamFailed, answer_for
 from tailrace.gateway.incoming import Incoming
 from tailrace.gateway.outlet import Outlet, whole_response
 from tailrace.gateway.settings import Plan
@@ -179,12 +181,21 @@ class Gateway:
         models = routes.find(route.model(incoming.body))
         if _model_route(path) is None:
             return _json(await lookups.count(models.models[0], incoming))
+        return await self._run_turn(request, incoming, models)
+
+    async def _run_turn(
+        self, request: web.BaseRequest, incoming: Incoming, models: Failover[Backend]
+    ) -> web.StreamResponse:
         self._outlets.add(outlet := Outlet(request, incoming))
         try:
             return await outlet.send(await answer_from(models, incoming, outlet.follow))
-        except (Error, ConnectionError):
+        except (Error, UnreadStreamFailed):
             raise
-        except Exception as cause:  # Its text may quote a prompt, so the log has only its type.
+        except Exception as cause:
+            has_left = request.transport is None or request.transport.is_closing()
+            if has_left and isinstance(cause, ConnectionError):
+                raise
+            # Its text may quote a prompt, so the log has only its type.
             log(logging.ERROR, "turn_crashed", error=type(cause).__name__)
             error = Refused(500, f"the turn failed with {type(cause).__name__}")
             if outlet.has_begun:

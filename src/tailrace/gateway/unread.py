@@ -6,7 +6,7 @@ from tailrace.adapters.providers.endpoints import Address
 from tailrace.adapters.upstream import HttpReply, Refusal, Upstream
 from tailrace.gateway.backend import Backend
 from tailrace.gateway.direct import address_of, body_for
-from tailrace.gateway.errors import answer_for
+from tailrace.gateway.errors import UnreadStreamFailed, answer_for
 from tailrace.gateway.incoming import Incoming
 from tailrace.pipeline.attempt import masked
 from tailrace.pipeline.errors import Error
@@ -79,7 +79,7 @@ async def _chunks(reply: HttpReply, secrets: Collection[str]) -> AsyncGenerator[
         if held:
             yield held
     except Exception as cause:
-        raise ConnectionAbortedError from cause  # Its framing is not known, so it can only be cut.
+        raise UnreadStreamFailed from cause
     finally:
         await reply.aclose()
 
