@@ -75,7 +75,7 @@ from tailrace.stages.request.repair import HistoryRepair
 from tailrace.stages.request.sanitizer import Sanitizer
 from tailrace.stages.request.thinking import ThinkingMap
 from tailrace.stages.resend.auth import AuthPump
-from tailrace.stages.resend.auth.tokens import TokenCallback
+from tailrace.stages.resend.auth.callback import TokenCallback
 from tailrace.stages.resend.bad_generations import BadGenerations
 from tailrace.stages.resend.refusals import ParameterFallback, StaleSignatures
 from tailrace.stages.resend.retry import Retry

@@ -3,7 +3,8 @@
 from typing import Any, Protocol
 
 from tailrace.pipeline.credentials import CredentialSource
-from tailrace.stages.resend.auth.tokens import TokenFunction, as_source
+from tailrace.pipeline.errors import InvalidRequest
+from tailrace.stages.resend.auth.callback import TokenCallback, TokenFunction
 
 
 class _AzureCredential(Protocol):
@@ -14,9 +15,14 @@ Credentials = CredentialSource | TokenFunction | _AzureCredential
 
 
 def source_of(credentials: Any) -> CredentialSource:
-    is_ours = isinstance(credentials, CredentialSource) or callable(credentials)
-    if is_ours or not hasattr(credentials, "get_token"):
-        return as_source(credentials)
+    if isinstance(credentials, CredentialSource):
+        return credentials
+    if callable(credentials):
+        return TokenCallback(credentials)
+    if not hasattr(credentials, "get_token"):
+        raise InvalidRequest(
+            "credentials must be a CredentialSource, or a function that returns a token"
+        )
     from tailrace.adapters.providers.azure.credentials import AzureCredentials
 
     return AzureCredentials(credentials)

@@ -3,7 +3,7 @@
 from math import ceil
 
 from tailrace.adapters.protocols.record import Protocol
-from tailrace.adapters.providers.serving import assumed_wait, parses_error_messages
+from tailrace.adapters.providers.client_quirks import assumed_wait, parses_error_messages
 from tailrace.adapters.translation.client import Client
 from tailrace.adapters.translation.clients import client_for
 from tailrace.adapters.translation.failures import FailureReport

@@ -8,7 +8,8 @@ from time import monotonic
 
 from aiohttp import HttpVersion11, web
 
-from tailrace.adapters.providers.serving import SERVING, first_keep_alive, needs_error_status
+from tailrace.adapters.providers.client_quirks import first_keep_alive, needs_error_status
+from tailrace.adapters.providers.serving import SERVING
 from tailrace.adapters.upstream import Refusal
 from tailrace.gateway.errors import ReportedInStream, answer_for, event_for, with_wait
 from tailrace.gateway.incoming import Incoming

@@ -7,14 +7,13 @@ mint runs in a thread of its own, which no cancelled turn takes with it, and the
 import copy
 import threading
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Hashable
 from contextvars import copy_context
 from functools import partial
-from inspect import isawaitable, isroutine
-from typing import Any
+from inspect import isawaitable
 
 from tailrace.pipeline.credentials import CredentialSource, Token
-from tailrace.pipeline.errors import AuthError, Error, InvalidRequest, ProviderError
+from tailrace.pipeline.errors import AuthError, Error, ProviderError
 from tailrace.pipeline.host import Host
 
 _EXPIRY_MARGIN = 120
@@ -170,54 +169,3 @@ def cache_for(key: Hashable) -> TokenCache:
             _caches.pop(oldest, None)
         cache = _caches.setdefault(key, TokenCache())
     return cache
-
-
-TokenFunction = Callable[[], str | Token | Awaitable[str | Token]]
-
-
-class TokenCallback(CredentialSource):
-    """A function, sync or async, that returns a string, a `Token`, or Azure's `AccessToken`.
-
-    Its tokens are shared by every turn that uses the same function, so it must stand for one
-    identity. It may raise `LoginRequired` to make turns wait.
-    """
-
-    def __init__(
-        self, function: TokenFunction, *, login_hint: str = "", attended: bool = False
-    ) -> None:
-        self._function = function
-        self._attended = attended
-        self.login_hint = login_hint or self.login_hint
-
-    @property
-    def attended(self) -> bool:
-        return self._attended
-
-    def key(self) -> Hashable:
-        # Methods compare by the identity of their object, whatever that says of equality.
-        function: Any = self._function
-        return function if isroutine(function) else function.__call__
-
-    def mint(self) -> Token | Awaitable[Token]:
-        given = self._function()
-        return _awaited(given) if isawaitable(given) else _as_token(given)
-
-
-async def _awaited(pending: Awaitable[Any]) -> Token:
-    return _as_token(await pending)
-
-
-def _as_token(given: Any) -> Token:
-    if isinstance(given, Token):
-        return given
-    return Token(getattr(given, "token", given), getattr(given, "expires_on", None))
-
-
-def as_source(credentials: CredentialSource | TokenFunction) -> CredentialSource:
-    if isinstance(credentials, CredentialSource):
-        return credentials
-    if not callable(credentials):
-        raise InvalidRequest(
-            "credentials must be a CredentialSource, or a function that returns a token"
-        )
-    return TokenCallback(credentials)
