@@ -13,6 +13,7 @@ from pathlib import Path
 from benchmarks import (
     bedrock,
     boto,
+    capacity,
     gateway,
     guards,
     observers,
@@ -41,7 +42,7 @@ SUITES = {
         streaming.recorded,
         streaming.transports,
         boto.boto,
-        streaming.capacity,
+        capacity.capacity,
         turns.short_turns,
         turns.histories,
         turns.agent_turns,

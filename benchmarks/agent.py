@@ -120,7 +120,7 @@ class Input(NamedTuple):
 
 
 async def agent_input(protocol: str, seed: int, calls: int = 60, thinks: bool = False) -> Input:
-    """With 60 calls, the history is about 170 kB."""
+    """Make an agent's request. With 60 calls, its history is about 170 kB."""
     items = await wire_history(protocol, history(4 * calls, seed, 172, thinks))
     if protocol in ("chat", "responses"):
         return Input(

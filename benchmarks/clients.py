@@ -6,7 +6,7 @@ Tailrace runs every default stage and builds one.
 """
 
 import os
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from functools import partial
 from importlib import import_module
 
@@ -142,7 +142,7 @@ _USES = {
 
 @asynccontextmanager
 async def _async_client(protocol, url, carrier):
-    """`carrier` is stock, aiohttp, or a function that makes a transport."""
+    """Open an SDK's client. `carrier` is stock, aiohttp, or a function that makes a transport."""
     if protocol != "gemini":
         sdk, name = _sdk_of(protocol)
         if carrier == "aiohttp":
@@ -214,6 +214,24 @@ async def sync_sdk(protocol, url, transport=None):
 
 
 @asynccontextmanager
+async def boto3_client(protocol, url, wrap=lambda client: client):
+    import boto3
+
+    session = boto3.Session("an-id", "a-secret", region_name="us-east-1")
+    tools = [{"toolSpec": {"name": TOOL["name"], "inputSchema": {"json": TOOL["parameters"]}}}]
+    request = {"modelId": MODEL, "toolConfig": {"tools": tools}}
+    request["messages"] = [{"role": "user", "content": [{"text": PROMPT}]}]
+    with closing(wrap(session.client("bedrock-runtime", endpoint_url=url))) as client:
+
+        async def turn(take):
+            for event in client.converse_stream(**request)["stream"]:
+                if "contentBlockDelta" in event:
+                    take(event["contentBlockDelta"]["delta"]["text"])
+
+        yield turn
+
+
+@asynccontextmanager
 async def pydantic_ai(protocol, url):
     from pydantic_ai import ModelRequest, PartDeltaEvent, PartStartEvent, ToolDefinition
     from pydantic_ai.direct import model_request_stream
@@ -272,18 +290,18 @@ async def litellm_sdk(protocol, url):
 
 
 SDKS = {
-    "chat": ("openai SDK", sdk),
-    "responses": ("openai SDK", sdk),
-    "anthropic": ("anthropic SDK", sdk),
-    "gemini": ("google-genai", sdk),
+    "chat": "openai SDK",
+    "responses": "openai SDK",
+    "anthropic": "anthropic SDK",
+    "gemini": "google-genai",
 }
 FRAMEWORKS = {"Pydantic AI": pydantic_ai, "LangChain": langchain, "LiteLLM": litellm_sdk}
 
 
 def sdks(protocol):
-    name, client = SDKS[protocol]
     return {
-        f"{name}, {carrier}": partial(client, carrier=carrier) for carrier in ("stock", "aiohttp")
+        f"{SDKS[protocol]}, {carrier}": partial(sdk, carrier=carrier)
+        for carrier in ("stock", "aiohttp")
     }
 
 

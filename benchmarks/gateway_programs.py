@@ -23,14 +23,14 @@ PEERS = ROOT / ".tools" / "peers"
 #: LiteLLM does not start without one.
 KEY = f"sk-{secrets.token_hex(32)}"
 _TENSORZERO = """
-import sys, time
+import os, sys, time
 from tensorzero.tensorzero import _start_http_gateway
 gateway = _start_http_gateway(
     config_file="peer.toml", clickhouse_url=None, postgres_url=None, valkey_url=None,
     async_setup=False,
 )
 open("url.part", "w").write(gateway.base_url)
-__import__("os").rename("url.part", "url")
+os.rename("url.part", "url")
 time.sleep(1e6)
 """
 
@@ -151,7 +151,7 @@ def nginx(upstreams: dict[str, str]):
 
 @contextmanager
 def smg(upstreams: dict[str, str]):
-    """It has no routes by name, so there is one for each upstream."""
+    """Start an SMG for each upstream, since it has no routes by name."""
     with ExitStack() as stack:
         doors = {}
         for name, url in upstreams.items():

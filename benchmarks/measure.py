@@ -85,7 +85,7 @@ async def cpu_seconds(jobs: dict, rounds: int) -> dict[str, float]:
 
 
 def check_output(name: str, protocol: str, work, pieces: list, built) -> None:
-    """What was streamed, and any message or value that was built, must be what was sent."""
+    """Raise unless what was streamed, and any message or value that was built, was sent."""
     sent = work.sent
     if pieces and isinstance(pieces[0], bytes):
         correct = b"".join(pieces) == b"".join(wire.frames(protocol, work))
@@ -113,10 +113,8 @@ async def compare(
     milliseconds: int = 0,
 ) -> dict[str, float]:
     """CPU seconds for one turn of each client, over warm connections."""
-    url, work = (
-        run.server.url(protocol, kind, count, milliseconds),
-        workload(kind, count, run.server.seed),
-    )
+    url = run.server.url(protocol, kind, count, milliseconds)
+    work = workload(kind, count, run.server.seed)
 
     def job(name, turn, turns):
         async def stream():

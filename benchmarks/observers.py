@@ -42,10 +42,8 @@ async def observers(run: Run) -> None:
     with tempfile.TemporaryDirectory() as folder:
         stages = _stages(folder)
         for unit, (tokens, turns, per) in _CASES.items():
-            url, work = (
-                run.server.url("chat", "prose", tokens),
-                workload("prose", tokens, run.server.seed),
-            )
+            url = run.server.url("chat", "prose", tokens)
+            work = workload("prose", tokens, run.server.seed)
             async with AsyncExitStack() as stack:
                 jobs = {}
                 for name, given in stages.items():

@@ -16,7 +16,7 @@ def _table(rows: list[list[str]]) -> str:
 
 
 def _role(subject: str) -> str:
-    """Each protocol has its own SDK, and they share a column."""
+    """Name a subject's column. Each protocol has its own SDK, and they share one."""
     return (
         "SDK, " + subject.rpartition(", ")[2]
         if subject.endswith((", stock", ", aiohttp"))
@@ -34,20 +34,17 @@ def figure_tables(figures: list[Figure]) -> str:
     return "\n".join(tables)
 
 
+def _verdict(ratio: Ratio) -> str:
+    if ratio.within(ratio.target):
+        return "met"
+    return "missed" if ratio.within(ratio.gate) else "REGRESSION"
+
+
 def ratio_table(ratios: list[Ratio]) -> str:
     rows = [["ratio", "measured", "target", ""]]
     for ratio in ratios:
-        target = (
-            ""
-            if ratio.target is None
-            else f"{'≥' if ratio.higher_is_better else '≤'} {ratio.target:g}"
-        )
-        verdict = (
-            "met"
-            if ratio.within(ratio.target)
-            else "missed"
-            if ratio.within(ratio.gate)
-            else "REGRESSION"
-        )
-        rows.append([ratio.name, _number(ratio.value), target, verdict if target else ""])
+        goal = ["", ""]
+        if ratio.target is not None:
+            goal = [f"{'≥' if ratio.higher_is_better else '≤'} {ratio.target:g}", _verdict(ratio)]
+        rows.append([ratio.name, _number(ratio.value), *goal])
     return _table(rows) if ratios else ""

@@ -45,7 +45,7 @@ def _chunks(protocol: str, kind: str, count: int, seed: int) -> list[bytes]:
 
 
 def _clock_chunks(protocol: str, count: int):
-    """Each token is the time at which it was sent. Processes share this clock."""
+    """Yield tokens that each say when they were sent, by a clock that processes share."""
     head, frame, tail = wire.FRAMERS[protocol](Workload("text", []))
     yield _chunk(head or b":\n\n")
     template = frame("@%d ")
@@ -56,7 +56,7 @@ def _clock_chunks(protocol: str, count: int):
 
 @lru_cache(maxsize=1024)
 def _tick(millisecond: int) -> asyncio.Event:
-    """Streams that are due together share a timer, or the server would saturate first."""
+    """Return the timer that streams due together share. With one each, the server saturates."""
     tick = asyncio.Event()
     asyncio.get_running_loop().call_at(millisecond / 1000, tick.set)
     return tick

@@ -1,13 +1,9 @@
 """Client CPU per token over loopback, beside the peers."""
 
-import asyncio
 import json
 import os
 import re
 import ssl
-import statistics
-import time
-import tracemalloc
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,7 +13,7 @@ import httpx
 import httpx2
 
 import tailrace
-from benchmarks import clients, wire
+from benchmarks import clients
 from benchmarks.clients import FLOOR, SDKS, TAILRACE
 from benchmarks.measure import Run, compare, cpu_seconds, microseconds
 from benchmarks.server import recordings
@@ -26,16 +22,15 @@ from benchmarks.workloads import KINDS
 PROTOCOLS = tuple(SDKS)
 BURST = 4000
 PACE_MS, PACED_STREAMS = 20, 50
-_MOST_STREAMS = 4000
 PER_TOKEN = "µs CPU/token"
-_OURS = {TAILRACE: clients.tailrace_model}
+OURS = {TAILRACE: clients.tailrace_model}
 
 
-def _everyone(protocol):
-    return {FLOOR: clients.floor, **_OURS, **clients.peers(protocol)}
+def everyone(protocol):
+    return {FLOOR: clients.floor, **OURS, **clients.peers(protocol)}
 
 
-def _fastest_sdk(protocol):
+def fastest_sdk(protocol):
     return {name: sdk for name, sdk in clients.sdks(protocol).items() if name.endswith("aiohttp")}
 
 
@@ -55,7 +50,7 @@ async def burst(run: Run) -> None:
     """4,000 tokens at once."""
     for protocol in PROTOCOLS:
         seconds = await compare(
-            run, _everyone(protocol), protocol, "prose", BURST, rounds=run.rounds(9)
+            run, everyone(protocol), protocol, "prose", BURST, rounds=run.rounds(9)
         )
         run.record(protocol, costs := microseconds(seconds, BURST), PER_TOKEN)
         run.at_least(
@@ -70,11 +65,11 @@ async def burst(run: Run) -> None:
 async def paced(run: Run) -> None:
     """50 streams, each with a token every 20 ms."""
     for protocol in PROTOCOLS:
-        run.record(protocol, costs := await _paced(run, _everyone(protocol), protocol), PER_TOKEN)
-        ours, stock = costs[TAILRACE], costs[f"{SDKS[protocol][0]}, stock"]
+        run.record(protocol, costs := await _paced(run, everyone(protocol), protocol), PER_TOKEN)
+        ours, stock = costs[TAILRACE], costs[f"{SDKS[protocol]}, stock"]
         run.at_least(f"{protocol}: fastest peer / Tailrace", _fastest_peer(costs) / ours, 2.5, 1.1)
         run.at_least(f"{protocol}: stock SDK / Tailrace", stock / ours, 3, 1.4)
-    costs = await _paced(run, _OURS | clients.sdks("chat"), "chat", "markup")
+    costs = await _paced(run, OURS | clients.sdks("chat"), "chat", "markup")
     run.record("chat, markup", costs, PER_TOKEN)
     run.at_least(
         "chat, markup: fastest peer / Tailrace", _fastest_peer(costs) / costs[TAILRACE], 2.5, 1.1
@@ -86,8 +81,8 @@ async def tls(run: Run) -> None:
     run = replace(run, server=run.server.over_tls())
     contestants = {
         FLOOR: partial(_floor_trusting, run.server.certificates),
-        **_OURS,
-        **_fastest_sdk("chat"),
+        **OURS,
+        **fastest_sdk("chat"),
     }
     with mock.patch.dict(os.environ, SSL_CERT_FILE=run.server.certificates):
         seconds = await compare(run, contestants, "chat", "prose", BURST, rounds=run.rounds(9))
@@ -121,7 +116,7 @@ async def content(run: Run) -> None:
             if (protocol, kind) == ("gemini", "arguments"):
                 continue  # Gemini sends a call whole.
             how = "structured" if kind == "json" else "complete"
-            contestants = _OURS | {f"{TAILRACE} {how}": partial(clients.tailrace_model, how=how)}
+            contestants = OURS | {f"{TAILRACE} {how}": partial(clients.tailrace_model, how=how)}
             contestants |= clients.sdks(protocol)
             repeat = {
                 "rounds": run.rounds(5 if count <= BURST else 3),
@@ -149,7 +144,7 @@ async def recorded(run: Run) -> None:
             continue
         async with AsyncExitStack() as stack:
             url, jobs = run.server.url(protocol, "recording", 0), {}
-            for name, client in {FLOOR: clients.floor, **_OURS, **clients.sdks(protocol)}.items():
+            for name, client in {FLOOR: clients.floor, **OURS, **clients.sdks(protocol)}.items():
                 turn = await stack.enter_async_context(client(protocol, url))
                 jobs[name] = job = partial(_play, name, protocol, turn)
                 for number, reply in list(expected.items()):
@@ -187,7 +182,7 @@ async def _play(name, protocol, turn, expected):
 
 
 def _is_as_recorded(reply: dict, pieces: list, built: str | None) -> bool:
-    """The answer must be among the pieces. A built message has the thinking and the calls too."""
+    """Say whether the pieces hold the answer, and a built message its thinking and calls too."""
     streamed = iter("".join(map(str, pieces)))
     if not all(character in streamed for character in reply["text"]):
         return False
@@ -207,16 +202,13 @@ def _is_as_recorded(reply: dict, pieces: list, built: str | None) -> bool:
 async def transports(run: Run) -> None:
     """An official SDK, with and without a Tailrace transport."""
     for protocol in PROTOCOLS[:1] if run.quick else PROTOCOLS:
-        sdk, inner = (
-            SDKS[protocol][1],
-            (httpx if protocol == "gemini" else httpx2).AsyncHTTPTransport,
-        )
+        inner = (httpx if protocol == "gemini" else httpx2).AsyncHTTPTransport
         contestants = {
-            "stock": partial(sdk, carrier="stock"),
+            "stock": partial(clients.sdk, carrier="stock"),
             "AsyncTransport(stock)": partial(
-                sdk, carrier=lambda inner=inner: tailrace.AsyncTransport(inner())
+                clients.sdk, carrier=lambda inner=inner: tailrace.AsyncTransport(inner())
             ),
-            "AsyncTransport()": partial(sdk, carrier=tailrace.AsyncTransport),
+            "AsyncTransport()": partial(clients.sdk, carrier=tailrace.AsyncTransport),
         }
         seconds = await compare(run, contestants, protocol, "prose", BURST, rounds=run.rounds(9))
         for pace, costs in (
@@ -237,6 +229,10 @@ async def transports(run: Run) -> None:
                 1.5,
                 0.9,
             )
+    await _sync_transports(run)
+
+
+async def _sync_transports(run: Run) -> None:
     sync = {
         "stock": clients.sync_sdk,
         "Transport()": partial(clients.sync_sdk, transport=tailrace.Transport),
@@ -255,113 +251,3 @@ async def transports(run: Run) -> None:
     run.at_least(
         "chat, burst, sync: stock / SyncModel", costs["stock"] / costs["SyncModel"], 2, 1.2
     )
-
-
-async def capacity(run: Run) -> None:
-    """Latency from the server's write to the caller, memory a stream, and streams a core."""
-    tokens, rows, most = 40 if run.quick else 150, {}, {}
-    for name, client in _everyone("chat").items():
-        async with client("chat", run.server.url("chat", "clock", tokens, PACE_MS)) as turn:
-            await _delays(name, turn, tokens)
-            start = time.process_time()
-            delays = await _delays(name, turn, tokens)
-            busy = (time.process_time() - start) / (PACED_STREAMS * tokens)
-        percentiles = statistics.quantiles(delays, n=100)
-        rows[name] = percentiles[49], percentiles[98], await _open_stream_size(run, client)
-        if name != FLOOR and (not run.quick or name in _OURS | _fastest_sdk("chat")):
-            most[name] = await _saturate(run, name, client, PACE_MS / 1000 / busy)
-    columns = (
-        ("median latency", "µs"),
-        ("99th percentile latency", "µs"),
-        ("memory per open stream", "KiB"),
-    )
-    for position, (case, unit) in enumerate(columns):
-        run.record(case, {name: row[position] for name, row in rows.items()}, unit)
-    for position, (case, unit) in enumerate((("streams per core", "streams"), ("CPU there", "%"))):
-        run.record(case, {name: row[position] for name, row in most.items()}, unit)
-
-
-class _Arrivals(list):
-    """When each piece of one stream came."""
-
-    def take(self, piece):
-        self.append((time.monotonic_ns(), piece))
-
-    def stamps(self, name: str) -> list[tuple[int, int]]:
-        """When each token was sent, and when it came. Any other text, or a repeat, is an error."""
-        stamps, text, position = [], "", 0
-        for now, piece in self:
-            text = text[position:] + (piece.decode() if isinstance(piece, bytes) else piece)
-            position = 0
-            for stamp in wire.STAMP.finditer(text):
-                is_next = not stamps or stamps[-1][0] < int(stamp[1])
-                if not is_next or (name != FLOOR and stamp.start() != position):
-                    raise AssertionError(f"{name} misread a stream")
-                stamps.append((int(stamp[1]), now))
-                position = stamp.end()
-        return stamps
-
-
-async def _delays(name, turn, tokens):
-    streams = [_Arrivals() for _ in range(PACED_STREAMS)]
-    await asyncio.gather(*(turn(stream.take) for stream in streams))
-    stamps = [stream.stamps(name) for stream in streams]
-    if set(map(len, stamps)) != {tokens}:
-        raise AssertionError(f"{name} lost tokens")
-    return [(came - sent) / 1000 for stream in stamps for sent, came in stream]
-
-
-async def _saturate(run, name, client, estimate: float) -> tuple[int, float]:
-    """Add streams until the client falls behind. Return the most that it held, and its CPU then.
-
-    It holds them if nine tokens in ten come before the next is due, in one of three tries.
-    """
-    tasks, watched, held = [], [], (0, 0.0)
-    count, growth, seconds = estimate / 2, *((1.3, 0.3) if run.quick else (1.1, 1))
-    async with client("chat", run.server.url("chat", "clock", 10**6, PACE_MS)) as turn:
-        try:
-            while count < _MOST_STREAMS:
-                while len(tasks) < count:
-                    watched += [] if len(tasks) % 10 else [_Arrivals()]
-                    take = len if len(tasks) % 10 else watched[-1].take
-                    tasks.append(asyncio.create_task(turn(take)))
-                    await asyncio.sleep(0)
-                for _ in range(3):
-                    if share := await _share_if_keeping_up(name, watched, seconds):
-                        break
-                if ended := [task for task in tasks if task.done()]:
-                    raise AssertionError(f"{name} ended a stream") from ended[0].exception()
-                if not share:
-                    break
-                held, count = (len(tasks), share * 100), count * growth
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-    return held
-
-
-async def _share_if_keeping_up(name, watched, seconds) -> float:
-    await asyncio.sleep(0.1)
-    for stream in watched:
-        stream.clear()
-    start, used = time.monotonic(), time.process_time()
-    await asyncio.sleep(seconds)
-    passed, used = time.monotonic() - start, time.process_time() - used
-    stamps = [pair for stream in watched for pair in stream.stamps(name)]
-    punctual = sum(came - sent < PACE_MS * 1e6 for sent, came in stamps)
-    return used / passed if punctual >= 0.9 * len(watched) * passed * 1000 / PACE_MS else 0
-
-
-async def _open_stream_size(run, client, streams=50):
-    async with client("chat", run.server.url("chat", "prose", 12, 100)) as turn:
-        await turn(len)
-        tracemalloc.start()
-        before, begun = tracemalloc.get_traced_memory()[0], set()
-        tasks = [asyncio.create_task(turn(lambda _, n=n: begun.add(n))) for n in range(streams)]
-        while len(begun) < streams and not any(task.done() for task in tasks):
-            await asyncio.sleep(0.01)
-        held = tracemalloc.get_traced_memory()[0] - before
-        tracemalloc.stop()
-        await asyncio.gather(*tasks)
-    return held / streams / 1024

@@ -195,7 +195,7 @@ async def _growing(run: Run, protocol: str) -> None:
 
 
 async def _check_requests(protocol: str, given: Input) -> None:
-    """A healthy history must go out as it was given, and a damaged one must be mended."""
+    """Check that a healthy history went out as it was given, and a damaged one was mended."""
     for case, is_healthy in ((given, True), (damaged(given), False)):
         for name in (TAILRACE, _ASYNC_TRANSPORT):
             with Provider("ok") as provider:
