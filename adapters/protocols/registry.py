@@ -84,11 +84,12 @@ class Route(NamedTuple):
 
 
 def find_route(path: str) -> Route | None:
+    # The records are in the cache's key, since a protocol can be added after a path was seen.
     return _find_route(path, *RECORDS.values())
 
 
 @lru_cache(maxsize=256)
-def _find_route(path: str, *records: str) -> Route | None:
+def _find_route(path: str, *_records: str) -> Route | None:
     path = unquote(path)
     for form, protocol in _wire_forms():
         for pattern in protocol.routes:

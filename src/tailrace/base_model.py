@@ -33,6 +33,10 @@ if TYPE_CHECKING:
     from tailrace.stages.answers.verdicts import Verdict
 
 
+def _ignore(turn: Turn) -> None:
+    pass
+
+
 class BaseModel:
     _host: ClassVar[Host]
 
@@ -116,7 +120,7 @@ class BaseModel:
         mode: "Mode | None",
         attempts: int,
         given: Parameters,
-        begin: Callable[[Turn], object] = id,
+        begin: Callable[[Turn], object] = _ignore,
     ) -> Any:
         from tailrace.stages.answers.again import AskAgain
         from tailrace.stages.answers.structured import AskForValue, Mode, Question
@@ -142,7 +146,7 @@ class BaseModel:
         default: str | None,
         attempts: int,
         given: Parameters,
-        begin: Callable[[Turn], object] = id,
+        begin: Callable[[Turn], object] = _ignore,
     ) -> "Verdict":
         from tailrace.stages.answers.again import AskAgain
         from tailrace.stages.answers.verdicts import ClosedQuestion

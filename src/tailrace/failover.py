@@ -88,7 +88,7 @@ class Tries(Generic[T]):
         #: Models that were left when they would have waited. They may, once the rest have failed.
         self._hurried: deque[int] = deque()
         self._waits_for_login: set[int] = set()
-        self._passed_over = self._untried[0]
+        self._skips_resting = self._untried[0] != 0
         self._is_first_try = True
 
     def __iter__(self) -> Iterator[T]:
@@ -97,13 +97,13 @@ class Tries(Generic[T]):
             yield self._failover.models[self._place]
 
     def begin(self, turn: Turn, streams: bool = True) -> None:
-        """Take the present model's turn, before it starts. A whole reply is made in silence."""
+        """Take the present model's turn, before it starts. Only a stream is left for silence."""
         self._turn = turn
         if self._is_first_try and (self._untried or self._hurried):
             turn.patience = self._failover.patience
             turn.silence = self._failover.silence if streams else None
-        if self._passed_over:
-            self._passed_over = 0
+        if self._skips_resting:
+            self._skips_resting = False
             said = f"{turn.target.model} is asked first: the models before it rest after a failure"
             turn.notify("falling_back", said)
 

@@ -76,7 +76,7 @@ class _RetryPolicy(Policy):
         return True
 
 
-def describe(error: Error) -> str:
+def describe(error: Exception) -> str:
     """Name an error as it may be logged: a provider's message can quote the prompt."""
     status = error.status if isinstance(error, ProviderError) else None
     return f"{type(error).__name__} (HTTP {status})" if status else type(error).__name__

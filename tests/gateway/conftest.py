@@ -20,7 +20,7 @@ async def gateway(tmp_path):
             file=None,
             model="test-model",
             keys=(),
-            watchers=(),
+            observers=(),
             **server,
         ):
             path = None if file is None else tmp_path / "gateway.toml"
@@ -31,7 +31,7 @@ async def gateway(tmp_path):
                 "protocol": protocol,
                 "api_key": "upstream-key",
             }
-            plan = read_plan(path, upstream and model, named, watchers)
+            plan = read_plan(path, upstream and model, named, observers)
             settings = replace(plan.server, **{"port": 0, "drain_timeout": 0, **server})
             running = await stack.enter_async_context(
                 Gateway(plan._replace(server=settings, keys=keys))

@@ -23,7 +23,7 @@ async def through(gateway):
 
         async def start(client, upstream, *replies, model="test-model"):
             provider.replies[:], notices = replies or ["Done."], Notices()
-            served = await gateway(provider, upstream, model=model, watchers=[notices])
+            served = await gateway(provider, upstream, model=model, observers=[notices])
 
             async def send(stream=False, **fields):
                 response = await ask(served, client, stream, **fields)

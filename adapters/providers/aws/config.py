@@ -82,15 +82,16 @@ class Config:
     def bedrock_host(self, region: str) -> str:
         if not re.fullmatch(r"[a-z][a-z0-9-]*", region):  # It becomes part of the host.
             raise InvalidRequest(f"{region!r} is not a region, such as us-east-1")
-        domains = next(domains for start, *domains in _PARTITIONS if region.startswith(start))
-        fips = "-fips" * self._is_on("use_fips_endpoint")
-        return f"bedrock-runtime{fips}.{region}.{domains[self._is_on('use_dualstack_endpoint')]}"
+        _, usual, dual_stack = next(row for row in _PARTITIONS if region.startswith(row[0]))
+        fips = "-fips" if self._is_on("use_fips_endpoint") else ""
+        domain = dual_stack if self._is_on("use_dualstack_endpoint") else usual
+        return f"bedrock-runtime{fips}.{region}.{domain}"
 
     def ca_bundle(self) -> str:
         """Return the file of certificates that the settings put in place of the usual ones."""
         return os.path.expanduser(variable("AWS_CA_BUNDLE") or self.profile.get("ca_bundle", ""))
 
-    def lineage(self) -> list[str]:
+    def role_chain(self) -> list[str]:
         """Name this profile, and those from which it assumes a role. The last has the login."""
         names = [self.name]
         while True:
@@ -108,9 +109,8 @@ class Config:
         return self.name if self.name in holders else next(iter(holders), None)
 
     def _is_on(self, setting: str) -> bool:
-        return (
-            variable(f"AWS_{setting.upper()}") or self.profile.get(setting, "")
-        ).lower() == "true"
+        value = variable(f"AWS_{setting.upper()}") or self.profile.get(setting, "")
+        return value.lower() == "true"
 
 
 def file_states() -> frozenset[tuple[str, FileState]]:

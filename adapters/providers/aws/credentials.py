@@ -15,13 +15,14 @@ from tailrace.pipeline.credentials import CredentialSource, LoginRequired, NotLo
 from tailrace.pipeline.errors import AuthError, Error, InvalidRequest, ProviderError
 
 _KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_CHAIN_VARIABLES = ("AWS_DEFAULT_PROFILE", "AWS_PROFILE", "AWS_ROLE_ARN", *_KEY_VARIABLES)
+_ACCOUNT_VARIABLES = ("AWS_DEFAULT_PROFILE", "AWS_PROFILE", "AWS_ROLE_ARN", "AWS_ACCESS_KEY_ID")
+_CHAIN_VARIABLES = (*_ACCOUNT_VARIABLES, "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 #: botocore's names for keys that stand in a file.
 PASTED = ("shared-credentials-file", "config-file")
 # A setting of a profile, and botocore's name for the source that it selects, in the chain's order.
 _METHODS = {
     "sso_account_id": "sso",
-    "aws_access_key_id": PASTED[0],
+    "aws_access_key_id": "shared-credentials-file",
     "login_session": "login",
     "credential_process": "custom-process",
 }
@@ -73,10 +74,10 @@ class AwsCredentials(CredentialSource):
 
     def _login(self) -> tuple[str, str]:
         """Return the kind of login that is behind the keys, and its profile if that is known."""
-        if self._session is None and self.profile is None and variable(_KEY_VARIABLES[0]):
+        if self._session is None and self.profile is None and variable("AWS_ACCESS_KEY_ID"):
             return "env", ""
         config = Config(self.profile_name)
-        name = config.lineage()[-1]
+        name = config.role_chain()[-1]
         settings = config.profiles.get(name, {})
         method = next((method for key, method in _METHODS.items() if key in settings), "")
         known = self._session_method
@@ -96,7 +97,7 @@ class AwsCredentials(CredentialSource):
 
     def account(self) -> object:
         """Say whose keys these are, as far as that is known without getting them."""
-        names = map(variable, _CHAIN_VARIABLES[:4])
+        names = map(variable, _ACCOUNT_VARIABLES)
         return [self.profile, *names] if self._session is None else id(self._session)
 
     def mint(self) -> Token:
@@ -166,8 +167,7 @@ def explain(error: Exception) -> Error:
     plain = boto.ProfileNotFound, boto.ConfigParseError, boto.InvalidConfigError
     if is_final or isinstance(error, (*plain, boto.PartialCredentialsError)):
         # A file looks like this while it is being written.
-        return (AuthError if is_final else NotLoggedIn)(
-            f"the AWS credentials cannot be used: {error}"
-        )
+        kind = AuthError if is_final else NotLoggedIn
+        return kind(f"the AWS credentials cannot be used: {error}")
     source = getattr(error, "kwargs", {}).get("provider", "botocore")
     return AuthError(f"{source} gave no AWS credentials ({name})")

@@ -47,7 +47,7 @@ class SameKeys(CredentialSource):
         # Only a program gives lasting keys, so no metadata service is asked about those.
         if not (self._session_token or "credential_process" in config.profile):
             return None
-        if any("mfa_serial" in config.profiles.get(name, {}) for name in config.lineage()):
+        if any("mfa_serial" in config.profiles.get(name, {}) for name in config.role_chain()):
             return None  # botocore would prompt for a code.
         keys = Session().get_credentials().get_frozen_credentials()
         return str(keys.secret_key) if keys.access_key == self._key_id else None

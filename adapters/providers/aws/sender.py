@@ -82,7 +82,7 @@ class BotocoreSender(Sender):
         return _BotocoreResponse(parsed, watch, is_read)
 
     async def aclose(self) -> None:
-        """The connections are the client's."""
+        """Close nothing: the connections are the client's."""
 
 
 class _BotocoreResponse(Response):

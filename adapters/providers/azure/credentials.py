@@ -19,7 +19,7 @@ _PROFILE = "azureProfile.json"
 _LOGIN_FILES = (_PROFILE, "msal_token_cache.json", "msal_token_cache.bin")
 #: Entra's codes for a session that has expired, was revoked, or needs a second factor again.
 _DEAD = r"AADSTS(70008|70008[24]|7004[34]|5013[23]|50173|5007[2689])\b|(?s:AADSTS.*az login)"
-_PASSING = (
+_TRANSIENT = (
     r"Failed to invoke the Azure CLI|Timed out waiting|AADSTS90033\b|temporarily_unavailable"
     r"|Max retries exceeded|Failed to (establish a new connection|resolve)|Connection aborted"
 )
@@ -75,7 +75,7 @@ def explain(failure: BaseException) -> Error:
         )
         expired.source = AzureCredentials()
         return expired
-    if type(failure).__name__.startswith("Service") or re.search(_PASSING, text):
+    if type(failure).__name__.startswith("Service") or re.search(_TRANSIENT, text):
         return ProviderError(f"Azure gave no token: {said}", transient=True)
     if wants_login:
         return NotLoggedIn(f"no Azure login was found; run `az login`, or give a key. {said}")

@@ -54,7 +54,9 @@ class AzureEndpoint(Endpoint):
         # What the environment holds goes only to Azure, or where the environment says.
         is_openais, is_foundrys = (bool(u and u[:2] == url[:2]) for u in (openai, foundry))
         is_trusted = is_azures or is_openais or is_foundrys
-        variables = _FOUNDRY_KEYS + _OPENAI_KEYS * is_openais if is_claude else _OPENAI_KEYS
+        variables: tuple[str, ...] = _FOUNDRY_KEYS if is_claude else ()
+        if is_openais or not is_claude:
+            variables += _OPENAI_KEYS
         self._variables = variables if is_trusted else ()
         is_local = base.hostname in ("localhost", "127.0.0.1", "::1")
         has_key = api_key is not None or base.username or any(map(variable, variables))

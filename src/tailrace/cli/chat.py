@@ -51,7 +51,8 @@ def chat(
     """
     messages = _resume(history)
     if system:
-        messages[: int(bool(messages) and messages[0].role == "system")] = [Message.system(system)]
+        has_system = messages and messages[0].role == "system"
+        messages = [Message.system(system), *(messages[1:] if has_system else messages)]
     parameters = Parameters(thinking=thinking, max_tokens=max_tokens)
     interactive, failed = prompt is None and sys.stdin.isatty(), False
     client = Model(model, on_notice=_say, **options)
@@ -113,7 +114,7 @@ def _prompts(prompt: str | None, interactive: bool) -> Iterator[str]:
 
 
 def _say(notice: Notice) -> None:
-    """Waits for a login are not here, because the log already shows them."""
+    """Print a notice that explains a wait or a change. The log shows waits for a login."""
     if notice.kind in _WORTH_SAYING and sys.stderr.isatty():
         click.secho(terminal.notice_line(notice), fg="yellow", err=True)
 

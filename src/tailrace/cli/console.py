@@ -7,7 +7,6 @@ from collections import deque
 from contextlib import suppress
 
 from tailrace.cli.terminal import one_line
-from tailrace.pipeline.errors import Error
 from tailrace.pipeline.log import logger
 from tailrace.pipeline.outcome import Outcome
 from tailrace.pipeline.stage import Stage
@@ -37,11 +36,9 @@ class Console(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         fields = dict(getattr(record, "tailrace", None) or {"event": record.getMessage()})
-        said = filter(
-            None, (record.levelname.lower(), fields.pop("event"), fields.pop("detail", ""))
-        )
+        parts = record.levelname.lower(), fields.pop("event"), fields.pop("detail", "")
         others = ", ".join(f"{name} {value}" for name, value in fields.items())
-        self.say(one_line(": ".join(said) + (others and f" ({others})")))
+        self.say(one_line(": ".join(filter(None, parts)) + (others and f" ({others})")))
 
     def close(self) -> None:
         if not self._is_closed.is_set():
@@ -75,9 +72,7 @@ class TurnLine(Stage):
         stats, usage, error = outcome.stats, outcome.stats.usage, outcome.error
         ending: object = outcome.message.finish if outcome.status == "completed" else outcome.status
         if error is not None:
-            ending = (
-                f"failed: {describe(error) if isinstance(error, Error) else type(error).__name__}"
-            )
+            ending = f"failed: {describe(error)}"
         first = "-" if stats.time_to_first_token is None else f"{stats.time_to_first_token:.2f}s"
         cached = f" ({usage.cached_tokens} cached)" if usage.cached_tokens else ""
         kinds = ", ".join(dict.fromkeys(notice.kind for notice in turn.notices))

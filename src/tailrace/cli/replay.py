@@ -1,7 +1,8 @@
 """`tailrace replay`."""
 
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
+from itertools import groupby
 from pathlib import Path
 from textwrap import indent
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ from tailrace.pipeline.errors import (
     TruncatedStream,
 )
 from tailrace.pipeline.events import Event
-from tailrace.pipeline.messages import Json, Message, Text, Thinking, ToolCall, type_name
+from tailrace.pipeline.messages import Block, Json, Message, Text, Thinking, ToolCall, type_name
 from tailrace.pipeline.notices import Notice
 from tailrace.pipeline.recording import REQUEST
 from tailrace.standalone import decode
@@ -162,33 +163,36 @@ def _show(result: _Result, as_events: bool) -> None:
     about = ", ".join(filter(None, (result.protocol, message.model)))
     click.secho(terminal.one_line(f"{result.name} ({about})"), bold=True)
     if as_events:
-        click.echo(
-            "".join(f"  {terminal.inert(repr(event))}\n" for event in result.events), nl=False
-        )
-    texts: list[str] = []
-    for block in () if as_events else (*message.blocks, None):
-        if isinstance(block, Text):
-            texts.append(block.text)  # Cited text comes in many blocks, and reads as one.
-            continue
-        if answer := "".join(texts).strip("\n"):
-            _row("answer", answer, "green")
-        texts = []
-        if isinstance(block, Thinking):
-            _row(
-                "thinking",
-                block.text.strip() or ("(encrypted)" if block.signature else "(empty)"),
-                "cyan",
-            )
-        elif isinstance(block, ToolCall) and block.complete:
-            _row("call", f"{block.name}({terminal.json_line(block.arguments)})", "magenta")
-        elif isinstance(block, ToolCall):
-            _row("cut call", f"{block.name}({block.raw}", "red")
-        elif block is not None:
-            _row("block", type_name(block), "blue")
+        for event in result.events:
+            click.echo(f"  {terminal.inert(repr(event))}")
+    else:
+        _show_blocks(message.blocks)
     for notice in result.notices:
         _row("repair" if notice.is_repair else "notice", terminal.notice_line(notice), "yellow")
     _row("finish", terminal.summary(message), "blue")
     click.echo()
+
+
+def _show_blocks(blocks: Iterable[Block]) -> None:
+    for is_text, run in groupby(blocks, lambda block: isinstance(block, Text)):
+        if not is_text:
+            for block in run:
+                _show_block(block)
+        # Cited text comes in many blocks, and reads as one.
+        elif answer := Message("assistant", tuple(run)).text.strip("\n"):
+            _row("answer", answer, "green")
+
+
+def _show_block(block: Block) -> None:
+    if isinstance(block, Thinking):
+        stand_in = "(encrypted)" if block.signature else "(empty)"
+        _row("thinking", block.text.strip() or stand_in, "cyan")
+    elif isinstance(block, ToolCall) and block.complete:
+        _row("call", f"{block.name}({terminal.json_line(block.arguments)})", "magenta")
+    elif isinstance(block, ToolCall):
+        _row("cut call", f"{block.name}({block.raw}", "red")
+    else:
+        _row("block", type_name(block), "blue")
 
 
 def _row(label: str, text: str, colour: str) -> None:

@@ -63,8 +63,8 @@ def serve(
         config, model = Path(model), None
     if model is None and config is None:
         raise click.UsageError("give a MODEL, or a file with --config")
-    for name in arguments.keys() - {"profile", "api_key"} if model is None else ():
-        if arguments[name] is not None:
+    for name, value in arguments.items():
+        if model is None and value is not None and name not in ("profile", "api_key"):
             raise click.UsageError(f"--{name.replace('_', '-')} needs a MODEL")
     with closing(Console()) as console:
         plan = read_plan(config, model, arguments, [TurnLine(console)])

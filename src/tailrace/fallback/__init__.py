@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, MutableSequ
 from contextlib import AsyncExitStack, ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 
-
 from tailrace.base_model import BaseModel
 from tailrace.failover import PATIENCE, REST, SILENCE, Failover, Tries
 from tailrace.fallback.streams import FallbackEngine, FallbackStream, SyncFallbackStream

@@ -19,17 +19,21 @@ from tailrace.transport.settings import TransportSettings
 
 
 class Backend(BaseModel):
-    """Takes `Model`'s arguments. `door` has a transport's options, and `watchers` see each turn."""
+    """An upstream model. It takes `Model`'s arguments; `observers` see each turn."""
 
     _host = Host()
 
     def __init__(
-        self, name: str, door: dict[str, Any], watchers: Sequence[Stage] = (), **arguments: Any
+        self,
+        name: str,
+        transport_options: dict[str, Any],
+        observers: Sequence[Stage] = (),
+        **arguments: Any,
     ) -> None:
         super().__init__(name, **arguments)
         self.endpoint = endpoint = self._endpoint
-        self.settings = TransportSettings(self._assembly, self._sender, **door)
-        self.watchers = watchers
+        self.settings = TransportSettings(self._assembly, self._sender, **transport_options)
+        self.observers = observers
         self.late_retries = [LateRetry(s) for s in self._assembly.stages if isinstance(s, Retry)]
         #: Whether the body names the model. If not, the URL does.
         self.names_model = "model" in endpoint.protocol.codec.new_body(self.target)

@@ -32,7 +32,7 @@ _Names = str | Annotated[list[str], msgspec.Meta(min_length=1)]
 _Seconds = Annotated[float, msgspec.Meta(ge=0)]
 _Table = dict[str, Any]
 #: A transport's options, which here go to every model.
-_DOOR_KEYS = {"stream_calls": bool, "raise_cut_calls": bool, "reasoning_field": str}
+_TRANSPORT_KEYS = {"stream_calls": bool, "raise_cut_calls": bool, "reasoning_field": str}
 _KEYS: dict[str, Any] = {
     "default": _Names,
     "routes": _Table,
@@ -49,7 +49,7 @@ _KEYS: dict[str, Any] = {
     "server": _Table,
     "timeouts": _Table,
     "limits": _Table,
-    **_DOOR_KEYS,
+    **_TRANSPORT_KEYS,
 }
 _MODEL_KEYS: dict[str, Any] = {
     **{
@@ -68,14 +68,14 @@ def read_plan(
     path: Path | None,
     model: str | None = None,
     arguments: Mapping[str, Any] | None = None,
-    watchers: Sequence[Stage] = (),
+    observers: Sequence[Stage] = (),
 ) -> Plan:
     """Read a file, if there is one. `model`, with `Model`'s `arguments`, replaces its default."""
     given = {name: value for name, value in (arguments or {}).items() if value is not None}
     extra_rules = read_rules(given.pop("profile", None))
     document = read_toml(path) if path else {}
     with _at(str(path or "")):
-        builder = _Builder(document, path.parent if path else Path(), extra_rules, watchers)
+        builder = _Builder(document, path.parent if path else Path(), extra_rules, observers)
         routes, default = builder.routes()
     # A key may be only a variable that happens to be set, and the file's models have their own.
     if model in routes and given.keys() <= {"api_key"}:
@@ -89,10 +89,10 @@ def read_plan(
 
 class _Builder:
     def __init__(
-        self, document: Json, folder: Path, extra_rules: list[Rule], watchers: Sequence[Stage]
+        self, document: Json, folder: Path, extra_rules: list[Rule], observers: Sequence[Stage]
     ) -> None:
         self._file = file = _checked(document, _KEYS, "")
-        self._watchers = watchers
+        self._observers = observers
         self._backends: dict[str, Backend] = {}
         self.server = _settings(file, "server", ServerSettings)
         profile = file.get("profile")
@@ -110,10 +110,14 @@ class _Builder:
             self._options["timeouts"] = _settings(file, "timeouts", Timeouts)
         self.shared_store = self._shared_store()
         store = self.shared_store or (file.get("store", True) and MemoryStore())
-        self._door = {"store": store, **{key: file[key] for key in _DOOR_KEYS if key in file}}
+        self._transport_options = {
+            "store": store,
+            **{key: file[key] for key in _TRANSPORT_KEYS if key in file},
+        }
         with _at("disable"):
             plain = Assembly(disable=self._options["disable"])
-        TransportSettings(plain, None, **self._door)  # type: ignore[arg-type]
+        # Each backend makes its own. Making one here reports a bad option without blaming a model.
+        TransportSettings(plain, None, **self._transport_options)  # type: ignore[arg-type]
 
     def routes(self) -> tuple[dict[str, Failover[Backend]], Failover[Backend] | None]:
         file = self._file
@@ -130,7 +134,7 @@ class _Builder:
     def backend(self, name: str, arguments: Mapping[str, Any]) -> Backend:
         if not arguments and name in self._backends:
             return self._backends[name]
-        return Backend(name, self._door, self._watchers, **arguments, **self._options)
+        return Backend(name, self._transport_options, self._observers, **arguments, **self._options)
 
     def _model(self, name: str, table: Json) -> Backend:
         where = f"models.{name}"
@@ -144,7 +148,9 @@ class _Builder:
             given.setdefault("headers", {})[header] = value
         try:
             model = given.pop("model", name)
-            return Backend(model, self._door, self._watchers, **given, **self._options)
+            return Backend(
+                model, self._transport_options, self._observers, **given, **self._options
+            )
         except Error as error:
             # Its text names the argument, where one is to blame.
             key = next((f".{k}" for k in table if k.removesuffix("s") in str(error).split()), "")
@@ -196,9 +202,10 @@ def _settings(file: Json, key: str, kind: type[T]) -> T:
     if kind is Timeouts:  # TOML has no null, so false turns a deadline off.
         table = {name: None if value is False else value for name, value in table.items()}
     values = _checked(table, types, f"{key}.")
-    for name, value in values.items() if kind is not ServerSettings else ():
-        if value is not None and not value > 0:
-            raise InvalidRequest(f"{key}.{name}: must be above 0")
+    if kind is not ServerSettings:  # Its types carry their own bounds.
+        for name, value in values.items():
+            if value is not None and not value > 0:
+                raise InvalidRequest(f"{key}.{name}: must be above 0")
     return kind(**values)
 
 

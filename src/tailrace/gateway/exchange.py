@@ -42,4 +42,4 @@ class GatewayExchange(Exchange):
         return super().stages()
 
     def engine(self, send: Send, *first: AnyStage) -> Engine:
-        return super().engine(send, *self.backend.watchers, *first)
+        return super().engine(send, *self.backend.observers, *first)

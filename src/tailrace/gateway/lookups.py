@@ -62,10 +62,8 @@ async def count(backend: Backend, incoming: Incoming) -> Json:
                 if counting.key in (counted := await _ask(backend, incoming, counting)):
                     return counted
     wrapped = incoming.body.get(counting.wrapper)
-    request = ParsedBody(
-        protocol.codec, wrapped if type(wrapped) is dict else incoming.body
-    ).request
-    return {**counting.fields, counting.key: estimate(request)}
+    body = wrapped if type(wrapped) is dict else incoming.body
+    return {**counting.fields, counting.key: estimate(ParsedBody(protocol.codec, body).request)}
 
 
 async def _ask(backend: Backend, incoming: Incoming, counting: Counting) -> Json:
@@ -84,9 +82,8 @@ async def _ask(backend: Backend, incoming: Incoming, counting: Counting) -> Json
 def estimate(request: Request) -> int:
     """Guess a request's tokens from its size."""
     tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
-    size = len(dumps([tools, request.native_tools])) + sum(
-        _size(m.blocks) for m in request.messages
-    )
+    size = len(dumps([tools, request.native_tools]))
+    size += sum(_size(message.blocks) for message in request.messages)
     return size // _BYTES_A_TOKEN + _TOKENS_A_MESSAGE * len(request.messages)
 
 

@@ -43,7 +43,7 @@ class Outlet:
         #: Takes a chunked body, once that has begun. aiohttp's writer costs three calls a token.
         self._direct: asyncio.Transport | None = None
         #: The keep-alive that is being written. The loop holds a task only weakly.
-        self._beat: asyncio.Task[None] | None = None
+        self._keep_alive_task: asyncio.Task[None] | None = None
         self._takes_keep_alives = incoming.streams and all(
             incoming.query.get(name) == value for name, value in self._protocol.stream_query
         )
@@ -62,10 +62,8 @@ class Outlet:
 
     def tick(self, now: float, keep_alive: float, send_timeout: float) -> None:
         transport, silence = self._request.transport, now - self._heard_at
-        was_unsent, self._unsent = (
-            self._unsent,
-            transport.get_write_buffer_size() if transport else 0,
-        )
+        was_unsent = self._unsent
+        self._unsent = transport.get_write_buffer_size() if transport else 0
         if self._has_written:
             self._has_written, self._has_events, self._heard_at = False, True, now
         elif transport is not None and self._unsent:
@@ -74,7 +72,8 @@ class Outlet:
             elif silence > send_timeout:  # The client has stopped reading.
                 transport.abort()
         elif self._takes_keep_alives and silence >= keep_alive * self._patience():
-            self._heard_at, self._beat = now, asyncio.create_task(self._keep_alive())
+            self._heard_at = now
+            self._keep_alive_task = asyncio.create_task(self._keep_alive())
 
     async def send(self, answer: HttpAnswer) -> web.StreamResponse:
         """Write the answer. A slow client makes this wait, and so slows the upstream."""
@@ -159,7 +158,10 @@ class Outlet:
         return self._response
 
     def _patience(self) -> int:
-        """A keep-alive says 200, and clients handle a refusal best by its own status."""
+        """Say how many keep-alives' wait to let pass before the next.
+
+        The first one sends the status 200, and clients handle a refusal best by its own status.
+        """
         if self._response is not None or self._turn is None:
             return 1
         if needs_error_status(self._user_agent):
@@ -179,7 +181,7 @@ class Outlet:
             await (await self._begin(head)).write(data)
 
     def _reset_on_close(self, resets: bool) -> None:
-        """In HTTP/1.0 a stream ends with its connection, so only a reset shows that it is cut."""
+        """Choose how HTTP/1.0's connection closes. Only a reset shows that its stream is cut."""
         if self._request.version < HttpVersion11 and (transport := self._request.transport):
             linger = struct.pack("ii", resets, 0)
             transport.get_extra_info("socket").setsockopt(

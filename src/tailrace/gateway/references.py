@@ -55,7 +55,7 @@ async def with_items(backend: Backend, incoming: Incoming) -> Incoming:
 
 
 def _key(incoming: Incoming, name: str) -> str:
-    """Only a caller with the same key and scope finds an item."""
+    """Name an item in the store, so that only a caller with the same key and scope finds it."""
     headers, keys = incoming.headers, keys_in(incoming.headers, incoming.query)
     owner = sorted(lasting_secrets(headers)), keys, headers.get(SCOPE_HEADER)
     return sha256(dumps([owner, name])).hexdigest()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from fnmatch import translate
 
 from tailrace.failover import Failover
 from tailrace.gateway.access import Refused
@@ -36,6 +37,4 @@ class Routes:
 
 
 def _pattern(name: str) -> re.Pattern[str]:
-    from fnmatch import translate
-
     return re.compile(translate(re.sub(r"[\[?]", r"[\g<0>]", name)))  # As in claude-opus[1m].

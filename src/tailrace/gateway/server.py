@@ -58,10 +58,10 @@ class Gateway:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._limits = limits = plan.server
-        self._access = Access(limits.host, plan.keys, limits.allowed_hosts)
+        self._settings = settings = plan.server
+        self._access = Access(settings.host, plan.keys, settings.allowed_hosts)
         for backend in plan.routes.backends:
-            if reaches(backend.endpoint.host, limits.host, limits.port):
+            if reaches(backend.endpoint.host, settings.host, settings.port):
                 raise InvalidRequest(
                     f"{backend.name} is at {backend.endpoint.host}, which is this gateway. If a"
                     " variable such as OPENAI_BASE_URL points clients here, unset it in this shell"
@@ -71,7 +71,7 @@ class Gateway:
         self._is_draining = False
 
     async def __aenter__(self) -> "Gateway":
-        limits, loop = self._limits, asyncio.get_running_loop()
+        settings, loop = self._settings, asyncio.get_running_loop()
         quiet = logging.Logger("tailrace.http")  # A parser's complaints quote the request.
         quiet.disabled = True
         self._server = web.Server(self._handle, handler_cancellation=True)
@@ -81,12 +81,12 @@ class Gateway:
             loop=loop,
             access_log=None,  # type: ignore[arg-type]
             logger=quiet,
-            keepalive_timeout=limits.idle_timeout,
-            max_line_size=limits.max_header_bytes,
-            max_field_size=limits.max_header_bytes,
-            max_headers=limits.max_headers,
+            keepalive_timeout=settings.idle_timeout,
+            max_line_size=settings.max_header_bytes,
+            max_field_size=settings.max_header_bytes,
+            max_headers=settings.max_headers,
         )
-        host, port = limits.host.strip("[]"), limits.port
+        host, port = settings.host.strip("[]"), settings.port
         try:
             self._listener = await loop.create_server(connect, host, port, backlog=_BACKLOG)
         except OSError as error:
@@ -105,7 +105,7 @@ class Gateway:
             connection.force_close()
         try:
             if self._handlers:
-                await asyncio.wait(self._handlers, timeout=self._limits.drain_timeout)
+                await asyncio.wait(self._handlers, timeout=self._settings.drain_timeout)
         finally:
             self._ticker.cancel()
             self.stop_requests()
@@ -125,7 +125,7 @@ class Gateway:
             handler.cancel()
 
     async def _tick(self) -> None:
-        keep_alive, send_timeout = self._limits.keep_alive, self._limits.send_timeout
+        keep_alive, send_timeout = self._settings.keep_alive, self._settings.send_timeout
         while True:
             await asyncio.sleep(min(keep_alive, send_timeout) / _TICKS_A_KEEP_ALIVE)
             now = monotonic()
@@ -161,8 +161,8 @@ class Gateway:
         protocol: Protocol,
     ) -> web.StreamResponse:
         path, routes = request.path, self._plan.routes
-        is_read = request.method in ("GET", "HEAD")
-        is_probe = is_read and path == "/health"
+        is_get = request.method in ("GET", "HEAD")
+        is_probe = is_get and path == "/health"
         if "host" in headers or not is_probe:  # Balancers probe with no Host, as no page can.
             self._access.check_source(headers)
         if is_probe:
@@ -170,7 +170,7 @@ class Gateway:
         self._access.check_key(headers, request.query)
         if headers.get("upgrade", "").lower() == "websocket":
             raise Refused(426, "WebSockets are not served; use HTTP")  # Clients then do, at once.
-        if is_read and (listed := lookups.listing(routes, protocol.name, path)):
+        if is_get and (listed := lookups.listing(routes, protocol.name, path)):
             return _json(listed)
         if route is None:
             raise Refused(404, "nothing is served at this path")
@@ -206,9 +206,9 @@ class Gateway:
             self._outlets.discard(outlet)
 
     async def _read(self, request: web.BaseRequest, headers: dict[str, str]) -> bytes:
-        limits, stream = self._limits, request.content
+        settings, stream = self._settings, request.content
         size, pieces = 0, []
-        if (request.content_length or 0) > limits.max_body_bytes:
+        if (request.content_length or 0) > settings.max_body_bytes:
             raise self._too_large()
         if headers.get("content-encoding", "").lower() not in _ENCODINGS:
             raise Refused(415, "the body's Content-Encoding is not known; use gzip or deflate")
@@ -216,20 +216,20 @@ class Gateway:
         if expects and request.version >= HttpVersion11 and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         try:
-            async with nullcontext() if stream.is_eof() else asyncio.timeout(limits.body_timeout):
+            async with nullcontext() if stream.is_eof() else asyncio.timeout(settings.body_timeout):
                 while piece := await stream.readany():
                     pieces.append(piece)
-                    if (size := size + len(piece)) > limits.max_body_bytes:
+                    if (size := size + len(piece)) > settings.max_body_bytes:
                         raise self._too_large()
         except TimeoutError:
-            said = f"the body took over {limits.body_timeout:g} s (server.body_timeout)"
+            said = f"the body took over {settings.body_timeout:g} s (server.body_timeout)"
             raise Refused(408, said) from None
         except web.RequestPayloadError:
             raise Refused(400, "the body's encoding is broken") from None
         return b"".join(pieces)
 
     def _too_large(self) -> Refused:
-        most = self._limits.max_body_bytes
+        most = self._settings.max_body_bytes
         return Refused(413, f"the body is over {most} bytes (server.max_body_bytes)")
 
 

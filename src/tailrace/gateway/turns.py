@@ -26,7 +26,7 @@ from tailrace.transport.responding import respond
 async def answer_from(
     models: Failover[Backend], incoming: Incoming, on_turn: Callable[[Turn], object]
 ) -> HttpAnswer:
-    """`on_turn` is shown each model's turn before it starts."""
+    """Try the models in order. `on_turn` is shown each one's turn before it starts."""
     tries, protocol = models.tries(), incoming.route.protocol
     answer: HttpAnswer | None = None
     for backend in tries:

@@ -15,7 +15,7 @@ from tailrace.pipeline.jsontext import loads
 from tailrace.sync_model import SyncModel
 from tailrace.testing.scripts import Answer, Raw
 
-_PATIENCE = 60
+_LONGEST_WAIT = 60
 
 
 class Received(NamedTuple):
@@ -133,7 +133,7 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.status is not None:
             self._send(reply)
         if reply.end == "hang":
-            self.connection.settimeout(_PATIENCE)
+            self.connection.settimeout(_LONGEST_WAIT)
             self.rfile.read(1)
         if reply.end == "finish" and reply.status is not None:
             self.wfile.write(b"0\r\n\r\n")
@@ -149,7 +149,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         for step in reply.steps:
             if isinstance(step, threading.Event):
-                step.wait(_PATIENCE)
+                step.wait(_LONGEST_WAIT)
             elif not isinstance(step, bytes):
                 time.sleep(step)
             elif step:

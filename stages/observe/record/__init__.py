@@ -77,10 +77,10 @@ class Record(Stage):
         request, found = without_credentials(attempt.content)
         secrets = (*attempt.secrets, *found)
         reply = masked(given := b"".join([_head(attempt), *tape.chunks]), secrets)
-        is_spoilt = given.startswith(b"\0") and reply != given  # Binary frames have checksums.
+        is_altered = given.startswith(b"\0") and reply != given  # Binary frames have checksums.
         if attempt.holds_secret:  # It may be spread over many frames, so it cannot be masked.
-            reply, is_spoilt = _head(attempt), True
-        about = msgspec.json.format(dumps(_about(turn, outcome, attempt, is_spoilt))) + b"\n"
+            reply, is_altered = _head(attempt), True
+        about = msgspec.json.format(dumps(_about(turn, outcome, attempt, is_altered))) + b"\n"
         files = {TURN: masked(about, secrets), REQUEST: masked(request, secrets), REPLY: reply}
         try:
             self._folder.add(turn.id, files, is_whole=tape.room >= 0)
@@ -124,13 +124,13 @@ def _head(attempt: Attempt) -> bytes:
     return f"HTTP/1.1 {attempt.status}\n{''.join(lines)}\n".encode(errors="replace")
 
 
-def _about(turn: Turn, outcome: Outcome, attempt: Attempt, is_spoilt: bool) -> RecordedTurn:
+def _about(turn: Turn, outcome: Outcome, attempt: Attempt, is_altered: bool) -> RecordedTurn:
     return RecordedTurn(
         protocol=turn.target.protocol,
         framer=attempt.framer,
         model=turn.target.model,
         status=attempt.status,
-        failure=_failure(outcome.error, attempt, is_spoilt) if outcome.error else None,
+        failure=_failure(outcome.error, attempt, is_altered) if outcome.error else None,
         profile=turn.target.reply_profile(outcome.message.model),
         limits=turn.settings.limits,
         disabled=tuple(sorted(turn.settings.disabled)),
@@ -141,7 +141,7 @@ def _about(turn: Turn, outcome: Outcome, attempt: Attempt, is_spoilt: bool) -> R
     )
 
 
-def _failure(error: Exception, attempt: Attempt, is_spoilt: bool) -> Failure:
+def _failure(error: Exception, attempt: Attempt, is_altered: bool) -> Failure:
     if not isinstance(error, errors.Error):
         return Failure(type(error).__name__, outside=True)  # Its text could hold anything.
     kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
@@ -150,4 +150,6 @@ def _failure(error: Exception, attempt: Attempt, is_spoilt: bool) -> Failure:
         or (attempt.status < 300 and type(error) in _IN_BYTES)
     )
     is_shown = is_read and error is attempt.error and error is not attempt.cut_by
-    return Failure(kind.__name__, str(error), outside=error.from_stage or is_spoilt or not is_shown)
+    return Failure(
+        kind.__name__, str(error), outside=error.from_stage or is_altered or not is_shown
+    )

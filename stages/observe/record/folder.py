@@ -37,7 +37,7 @@ class Folder:
             name = f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{turn_id}"
             self._path.mkdir(0o700, parents=True, exist_ok=True)
             if self._path.stat().st_mtime_ns != self._changed_at:
-                self._look()
+                self._rescan()
             while self._total + size > self.max_bytes:
                 self._remove(next(iter(self._sizes)).partition(".")[0])
             try:
@@ -48,7 +48,7 @@ class Folder:
                 raise
             self._changed_at = self._path.stat().st_mtime_ns
 
-    def _look(self) -> None:
+    def _rescan(self) -> None:
         """Count what others have added or removed."""
         known, self._sizes = self._sizes, {}
         for file in sorted(filter(_OURS.fullmatch, os.listdir(self._path))):

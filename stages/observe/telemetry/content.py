@@ -20,8 +20,12 @@ def content_attributes(request: Request, reply: Message) -> dict[str, str]:
         names.INPUT_MESSAGES: list(map(_message, request.messages)),
         names.OUTPUT_MESSAGES: [{**_message(reply), "finish_reason": reply.finish or "error"}],
         names.TOOL_DEFINITIONS: [
-            {"type": "function", "name": t.name, "description": t.description}
-            | {"parameters": t.parameters}
+            {
+                "type": "function",
+                "name": t.name,
+                "description": t.description,
+                "parameters": t.parameters,
+            }
             for t in request.tools
         ],
     }

@@ -41,7 +41,9 @@ class AuthPump(Stage):
     def cap(self, source: CredentialSource) -> float:
         """The most seconds that a turn waits for this source."""
         if self.max_wait == "auto":
-            return inf if source.attended else _UNATTENDED_WAIT if source.renewable else 0
+            if source.attended:
+                return inf
+            return _UNATTENDED_WAIT if source.renewable else 0
         return inf if self.max_wait is None else self.max_wait
 
 

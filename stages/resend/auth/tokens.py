@@ -55,10 +55,10 @@ class TokenCache:
         self.refusals: dict[Hashable, Poll] = {}
 
     def valid_token(self, fingerprint: Hashable) -> Token | None:
-        cached = self._cached
-        return (
-            cached[0] if cached and cached[1] == fingerprint and time.time() < cached[2] else None
-        )
+        if (cached := self._cached) is None:
+            return None
+        token, minted_for, good_until = cached
+        return token if minted_for == fingerprint and time.time() < good_until else None
 
     def reject(self, token: Token) -> None:
         with self._lock:
@@ -153,8 +153,8 @@ def _typed(error: Exception) -> Error:
         return error
     # Only the type is named, since a token library's message may hold a secret.
     said = f"the credential source raised {type(error).__name__}"
-    passing = isinstance(error, ConnectionError | TimeoutError)
-    typed = ProviderError(said, transient=True) if passing else AuthError(said)
+    is_transient = isinstance(error, ConnectionError | TimeoutError)
+    typed = ProviderError(said, transient=True) if is_transient else AuthError(said)
     typed.__cause__ = error
     return typed
 
