@@ -1,7 +1,10 @@
 """What one model on one endpoint needs. The defaults are safe for a server nobody has measured."""
 
-from collections.abc import Callable
-from typing import Literal
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import msgspec
 
 from tailrace.pipeline.field_rules import FieldRule
 from tailrace.pipeline.formats import CallFormat
@@ -198,3 +201,10 @@ class Target(Value, frozen=True):
         if origin.signer:
             return origin.signer == self.profile.signer
         return origin.model == self.model and origin.endpoint in ("", self.endpoint)
+
+
+def profile_table(protocol: str, host: str, model: str, settings: Mapping[str, Any]) -> str:
+    """Write one model's settings as a table of a profile file. Such texts can be joined."""
+    table = {"host": re.escape(host), "model": f"^{re.escape(model)}$", "protocol": protocol}
+    text = msgspec.toml.encode({**table, **settings}).decode()
+    return "[[profile]]\n" + re.sub(r"(?m)^\[\[", "[[profile.", text)

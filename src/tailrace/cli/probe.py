@@ -1,16 +1,15 @@
 """`tailrace probe`."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import anyio
 import click
-import msgspec
 
 from tailrace.cli import terminal
 from tailrace.cli.options import model_options
 from tailrace.pipeline.errors import InvalidRequest
+from tailrace.pipeline.profile import profile_table
 from tailrace.probing import Finding, Probe
 
 
@@ -40,15 +39,10 @@ def probe(model: str, output: Path | None, **options: Any) -> None:
         raise InvalidRequest(f"{output}: writing it would lose its rules; name another output")
     findings = anyio.run(_measure, prober)
     target = prober.target
-    rule = {
-        "host": re.escape(target.endpoint),
-        "model": f"^{re.escape(target.model)}$",
-        "protocol": target.protocol,
-        **prober.settings,
-    }
+    rule = profile_table(target.protocol, target.endpoint, target.model, prober.settings)
     table = "".join(f"# {f.subject:<16} {terminal.one_line(f.result)}\n" for f in findings)
     # TOML has JSON's escapes.
-    text = terminal.inert_json(f"{table}\n[[profile]]\n{msgspec.toml.encode(rule).decode()}")
+    text = terminal.inert_json(f"{table}\n{rule}")
     click.echo(text, nl=False)
     if output is not None:
         output.write_text(text, encoding="utf-8")

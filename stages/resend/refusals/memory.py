@@ -1,13 +1,11 @@
 """The lessons that have worked, for each endpoint, model and key."""
 
-import re
 import threading
 from collections.abc import Iterable, Mapping
 from time import monotonic
 from typing import Any, NamedTuple
 
-import msgspec
-
+from tailrace.pipeline.profile import profile_table
 from tailrace.pipeline.turn import Turn
 
 _MOST_TARGETS = 1024
@@ -55,16 +53,11 @@ class LessonMemory:
 
     def as_profile(self) -> str:
         """Write a table for each model. A profile knows no paths or keys, so theirs are joined."""
-        models: dict[tuple[str, ...], Taught] = {}
+        models: dict[tuple[str, str, str], Taught] = {}
         for key in list(self._known):
             if known := self._update(key, ()):
                 models[key[:3]] = combined(models.get(key[:3], {}), known.settings)
-        tables = [
-            {"host": re.escape(host), "model": f"^{re.escape(model)}$", "protocol": protocol}
-            | dict(settings)
-            for (protocol, host, model), settings in models.items()
-        ]
-        return _as_toml(tables)
+        return "".join(f"{profile_table(*model, settings)}\n" for model, settings in models.items())
 
     def _update(self, key: _Key, new: Iterable[Taught]) -> _Known | None:
         now = monotonic()
@@ -81,10 +74,3 @@ class LessonMemory:
             if len(self._known) > _MOST_TARGETS:
                 del self._known[next(iter(self._known))]
             return known
-
-
-def _as_toml(tables: list[dict[str, Any]]) -> str:
-    """Write each table under a header of its own, so that files can be joined."""
-    texts = (msgspec.toml.encode(table).decode() for table in tables)
-    nested = (re.sub(r"(?m)^\[\[", "[[profile.", text) for text in texts)
-    return "".join(f"[[profile]]\n{text}\n" for text in nested)
