@@ -24,7 +24,7 @@ MOST_STEPS = 8
 
 
 def run(call):
-    """A call that goes wrong gets an error as its result, so that the model can correct it."""
+    """Run a call. One that goes wrong gets an error result, so that the model can correct it."""
     if call.name != CLOCK.name:
         return Message.tool(call, "There is no such tool.", is_error=True)
     try:

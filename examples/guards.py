@@ -46,7 +46,7 @@ async def is_suitable(model: tailrace.Model, question: str) -> bool:
 
 
 async def missing_context(model: tailrace.Model, question: str, context: str) -> str | None:
-    """What to search for, or None if the context will do."""
+    """Return what to search for, or None if the context will do."""
     try:
         verdict = await model.verdict(
             quoted(question=question, context=context),
@@ -61,7 +61,7 @@ async def missing_context(model: tailrace.Model, question: str, context: str) ->
 
 
 async def question_kind(model: tailrace.Model, question: str) -> str | None:
-    """None if the model named a kind of meta-question but did not settle on one."""
+    """Classify a question. Return None if the model named a meta kind but settled on none."""
     try:
         verdict = await model.verdict(
             quoted(question=question),
@@ -95,7 +95,7 @@ async def is_safe_to_share(model: tailrace.Model, text: str) -> bool:
 
 
 def quoted(**texts: str) -> str:
-    """JSON marks where each text ends, so it is less easily taken for an instruction."""
+    """Quote texts as JSON, so that they are less easily taken for instructions."""
     return json.dumps(texts, ensure_ascii=False)
 
 

@@ -11,7 +11,7 @@ _STRING_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+"?|[{\[,]\s*+,)|,(?
 
 
 def parse_arguments(text: str, max_depth: int | None = None) -> Json | None:
-    """The object that `text` spells, or None."""
+    """Return the object that `text` spells, or None."""
     try:
         value = loads(text, max_depth, finite=True)
     except ValueError:
@@ -33,7 +33,7 @@ def without_trailing_commas(text: str) -> str:
 
 
 def untangle_arguments(pieces: list[str], max_depth: int | None = None) -> Json | None:
-    """The object meant by pieces that were double-encoded, restated or sent cumulatively."""
+    """Return the object meant by pieces that were double-encoded, restated or sent cumulatively."""
     text = "".join(pieces).strip()
     if text == "null":
         return {}
@@ -56,7 +56,7 @@ def _squeezed(text: str) -> str:
 
 
 def _repeated_object(text: str, max_depth: int | None) -> Json | None:
-    """The one object in a run of objects that are each equal to it or empty."""
+    """Return the one object in a run of objects that are each equal to it or empty."""
     meant: Json | None = None
     start = 0
     while start < len(text):

@@ -178,7 +178,7 @@ class Target(Value, frozen=True):
     known_as: Callable[[str, str], tuple[str, str]] = lambda protocol, host: (protocol, host)
 
     def reply_profile(self, model: str | None) -> Profile:
-        """The profile to read a reply by. The model that it names shows what an alias hides."""
+        """Return the profile to read a reply by. Its model shows what an alias hides."""
         if not model or model == self.model or self.profile_named is None:
             return self.profile
         return self.profile_named(model)
@@ -188,11 +188,11 @@ class Target(Value, frozen=True):
         return Origin(self.protocol, self.endpoint, self.model, self.profile.signer)
 
     def speaks(self, wire: Wire | None) -> bool:
-        """Whether something came in this protocol's form. If not, Tailrace composes its form."""
+        """Say whether something came in this protocol's form, or else must be composed."""
         return wire is not None and wire.protocol == self.protocol
 
     def wrote(self, message: Message) -> bool:
-        """Whether the message's signatures are valid here. With no recorded origin, they may be."""
+        """Say whether the message's signatures are valid here. With no origin, they may be."""
         origin = message.origin
         if origin is None:
             return True

@@ -25,12 +25,12 @@ class Reindexer:
         self.shifted = False
 
     def insert(self) -> int:
-        """The index for a block that the stage is starting itself."""
+        """Return the index for a block that the stage is starting itself."""
         self._count += 1
         return self._count - 1
 
     def forward(self, event: E) -> E:
-        """The event with its new index: the same object if that has not changed."""
+        """Return the event with its new index: the same object if that has not changed."""
         if isinstance(event, (BlockDelta, BlockEnd)):
             old, new = event.index, self._indexes[event.index]
         elif isinstance(event, BlockStart):

@@ -25,7 +25,7 @@ def json_type(value: Any) -> str:
 
 
 def resolve_ref(ref: Any, root: Json) -> Any:
-    """What a reference within the same schema points to, or None."""
+    """Return what a reference within the same schema points to, or None."""
     if not isinstance(ref, str) or ref.partition("/")[0] != "#":
         return None
     target: Any = root
@@ -38,7 +38,7 @@ def resolve_ref(ref: Any, root: Json) -> Any:
 
 
 def branches(schema: Any, root: Json) -> list[Json]:
-    """The schema and every alternative or reference under it, each once."""
+    """Return the schema and every alternative or reference under it, each once."""
     found: dict[int, Json] = {}
     waiting = [schema]
     while waiting:
@@ -52,20 +52,20 @@ def branches(schema: Any, root: Json) -> list[Json]:
 
 
 def own_types(node: Json) -> list[str]:
-    """What `type` says. Schemas in OpenAPI's style say it in capitals."""
+    """Return what `type` says. Schemas in OpenAPI's style say it in capitals."""
     named = node.get("type")
     return [n.lower() for n in (named if isinstance(named, list) else [named]) if type(n) is str]
 
 
 def listed_values(node: Json) -> list[Any]:
-    """The values of `const` or `enum`. Empty if the node has neither."""
+    """Return the values of `const` or `enum`. Empty if the node has neither."""
     if "const" in node:
         return [node["const"]]
     return _list(node, "enum")
 
 
 def allowed_types(schema: Any, root: Json) -> set[str]:
-    """The JSON types that a schema names. Empty if it names none."""
+    """Return the JSON types that a schema names. Empty if it names none."""
     types: set[str] = set()
     for node in branches(schema, root):
         types.update(own_types(node), map(json_type, listed_values(node)))

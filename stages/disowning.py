@@ -41,13 +41,13 @@ _DECLINES = re.compile(
 
 
 def disowns_what_follows(text: str) -> bool:
-    """Whether the text's last sentence refuses what comes next, or offers it as an example."""
+    """Say whether the text's last sentence refuses what comes next, or offers it as an example."""
     sentence = _SENTENCE_BREAK.split(_plain(text.rstrip()[-_LAST_CHARS:]))[-1]
     return bool(_DISOWNS.search(sentence)) and not _INTENDS.search(sentence)
 
 
 def declines(text: str) -> bool:
-    """Whether the text opens by refusing to take part."""
+    """Say whether the text opens by refusing to take part."""
     return bool(_DECLINES.search(_plain(text[:_LAST_CHARS])))
 
 

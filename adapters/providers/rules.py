@@ -95,7 +95,7 @@ def _read_file(path: Path) -> list[Rule]:
 
 
 def _key_at(complaint: str, text: str) -> str:
-    """The key on the line that the TOML parser stopped at, as the start of a message."""
+    """Return the key on the line that the TOML parser stopped at, as the start of a message."""
     number = re.search(r"at line (\d+)", complaint)
     line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
     key = re.match(r"\s*(\w+)\s*[=:]", line)
@@ -119,7 +119,7 @@ def _checked(entry: object, where: str) -> Rule:
 
 
 def _selector_fault(key: str, pattern: Any) -> str:
-    """A selector that could never match would switch its rule off without a word."""
+    """Say why a selector could never match, which would switch its rule off without a word."""
     if fault := _pattern_fault(pattern):
         return fault
     if key == "host" and "/" in pattern:

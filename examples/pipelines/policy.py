@@ -15,7 +15,7 @@ class ForgetOldest(tailrace.Stage):
 
 class _Forgetting(tailrace.Policy):
     async def retry(self, error):
-        """Tailrace asks only while the caller has seen nothing, so sending again is safe."""
+        """Shorten the history. Tailrace asks only while the caller has seen nothing."""
         if not (isinstance(error, tailrace.ProviderError) and error.context_overflow):
             return False
         request = self.turn.source

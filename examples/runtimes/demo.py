@@ -26,7 +26,7 @@ def weather(city: str) -> str:
 
 
 def next_city(request):
-    """The first city whose forecast the model has not been given."""
+    """Return the first city whose forecast the model has not been given."""
     return next((c for c in CITIES if f"Forecast for {c}".encode() not in request.content), None)
 
 

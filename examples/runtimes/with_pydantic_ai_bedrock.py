@@ -8,7 +8,7 @@ from pydantic_ai.providers.bedrock import BedrockProvider
 
 
 async def watch(_, events):
-    """With a handler for its events, an agent streams."""
+    """Read the events. An agent streams only if it has such a handler."""
     async for _ in events:
         pass
 

@@ -85,7 +85,7 @@ class Options(TypedDict, total=False):
 
 @lru_cache(maxsize=1024)
 def _catalogued(protocol: str, host: str, *names: str) -> Profile:
-    """The profile of a model with several names. What is known of a later one wins."""
+    """Return the profile of a model with several names. What is known of a later one wins."""
     base = _catalogued(protocol, host, *names[:-1]) if len(names) > 1 else None
     return resolve(CATALOGUE, protocol, host, names[-1], base)
 

@@ -115,7 +115,7 @@ class _Adapter(NamedTuple):
         return kept
 
     def _simplified(self, given: Any) -> Json:
-        """The node with fewer ways of saying the same thing."""
+        """Return the node with fewer ways of saying the same thing."""
         node = dict(given) if isinstance(given, dict) else {}
         if not _is_well_formed(node):
             raise Inexpressible

@@ -31,7 +31,7 @@ def is_refusal(reply: Message) -> bool:
 
 
 def raise_if_refused(reply: Message) -> None:
-    """A refusal is final. A model that is pressed for an answer makes one up."""
+    """End the turn at a refusal, since a model that is pressed for an answer makes one up."""
     if is_refusal(reply):
         error = InvalidAnswer("the reply gave no valid answer: it was refused or filtered")
         error.partial = reply

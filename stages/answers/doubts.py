@@ -40,7 +40,7 @@ def _has_key_with_two_values(text: str) -> bool:
 
 
 def _competes(other: Candidate, value: Any, is_later: bool) -> bool:
-    """Whether a misfit may be the model's real answer, beside which `value` is a draft or quote."""
+    """Say whether a misfit may be the real answer, beside which `value` is a draft or quote."""
     if other.is_cut and is_later and '"' in other.text:
         return True
     if isinstance(value, list):

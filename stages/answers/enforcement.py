@@ -58,7 +58,7 @@ class Enforcement(Stage):
         return AskAgain(turn, self._question, _ATTEMPTS)
 
     def apply(self, reply: Message, turn: Turn) -> Message:
-        """The reply with just the value as its answer. Raises `BadAnswer` if it holds none."""
+        """Return the reply with just the value as its answer, or raise `BadAnswer`."""
         tool = self._question.tool
         uses_a_tool = any(self._is_other_call(block, turn) for block in reply.blocks)
         if is_refusal(reply) or reply.finish == "other" or uses_a_tool:
@@ -104,7 +104,7 @@ class Enforcement(Stage):
         return not forced or (block.name != forced and any(t.name == block.name for t in declared))
 
     def _check_each(self, calls: list[ToolCall], reply: Message, turn: Turn) -> None:
-        """The runtime will run them all."""
+        """Validate every call, since the runtime will run them all."""
         try:
             for call in calls:
                 self._question.read(replace(reply, blocks=(call,)), turn)
@@ -114,5 +114,5 @@ class Enforcement(Stage):
 
 
 def _ends_in_prefill(request: Request) -> bool:
-    """The reply is then only the rest of a value."""
+    """Say whether the request begins the answer, so that the reply is only the rest of it."""
     return any(last.role == "assistant" and last.text for last in request.messages[-1:])

@@ -125,7 +125,7 @@ def _bracketed(text: str, start: int) -> _Span:
 
 
 def _thoughts(gaps: list[str]) -> set[int]:
-    """The numbers of the values that may be thinking: before a closer, or after an opener."""
+    """Find which values may be thinking: those before a closer, or after an opener."""
     closers = [number for number, gap in enumerate(gaps) if prose.CLOSES_THINKING.search(gap)]
     first = closers[-1] if closers else 0
     openers = (n for n in range(first, len(gaps)) if prose.leaves_thinking_open(gaps[n]))
@@ -133,7 +133,7 @@ def _thoughts(gaps: list[str]) -> set[int]:
 
 
 def _has_own_lines(before: str, after: str) -> bool:
-    """Whether a value stands on its own lines.
+    """Say whether a value stands on its own lines.
 
     `before` and `after` reach as far as the neighbouring values.
     """
@@ -147,7 +147,7 @@ def _has_own_lines(before: str, after: str) -> bool:
 
 
 def _ends_reply(before: str, after: str) -> bool:
-    """A value that is part of a sentence does not count, since the sentence may refuse it."""
+    """Say whether a value ends the reply, outside any sentence, which might refuse it."""
     lead = prose.CLOSES_THINKING.sub("", _WRAPPING.sub("", before.rpartition("\n")[2])).strip()
     if after.strip() not in ("", ".") or lead.startswith(">") or prose.leaves_quotation_open(lead):
         return False
@@ -157,7 +157,7 @@ def _ends_reply(before: str, after: str) -> bool:
 
 
 def _parsed(text: str, max_depth: int) -> list[Any]:
-    """The value in a list, since it may be None. An empty list if there is none."""
+    """Return the value in a list, since it may be None. An empty list if there is none."""
     try:
         return [loads(text, max_depth, finite=True)]
     except (ValueError, LimitExceeded):

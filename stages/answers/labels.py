@@ -26,7 +26,7 @@ class Labels:
         self._stem = re.compile("|".join(stems))
 
     def spelled(self, text: str) -> str | None:
-        """The label that is the whole of `text`, in any case."""
+        """Return the label that is the whole of `text`, in any case."""
         return self._by_key.get(_key(text))
 
     def named_in(self, text: str) -> list[str]:
@@ -34,7 +34,7 @@ class Labels:
         return self._found(self._mention, text)
 
     def hinted_in(self, text: str) -> set[str]:
-        """The labels that `text` names, or that start one of its words, as in `blocked`."""
+        """Return the labels that `text` names, or that start one of its words, as in `blocked`."""
         return {*self.named_in(text), *self._found(self._stem, text)}
 
     def _found(self, pattern: re.Pattern[str], text: str) -> list[str]:
@@ -46,7 +46,7 @@ class Labels:
 
 
 def is_stated_in(text: str, label: str) -> bool:
-    """Whether the label ends a line or a string, with no words before it in its sentence."""
+    """Say whether the label ends a line or a string, with no words before it in its sentence."""
     marks = r"[^\w\n]{0,12}"
     pattern = rf'(?:^|[.:!?。>]){marks}(?:{_mention(label)}){marks}(?:$|</|"[,}}])'
     return bool(re.search(pattern, _normalized(text), re.MULTILINE))

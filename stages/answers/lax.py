@@ -75,7 +75,7 @@ def _spells(value: Any, option: Any) -> bool:
 
 
 def _folded(name: str) -> str:
-    """The same for `firstName` and `first_name`, as an alias or a validator would have it."""
+    """Fold `firstName` and `first_name` to one name, as an alias or a validator would."""
     return "".join(filter(str.isalnum, name)).casefold()
 
 
@@ -87,7 +87,7 @@ def _number(value: Any) -> float | None:
 
 
 def _may_have_factory(field: Any) -> bool:
-    """A default that a function makes, such as a list, an id or the time, is not in a schema."""
+    """Say whether a field may have a default that schemas omit: a list, an id or the time."""
     return isinstance(field, dict) and (
         field.get("type") in ("array", "object") or "format" in field or "$ref" in field
     )

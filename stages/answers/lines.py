@@ -40,7 +40,7 @@ class Line(NamedTuple):
 
 
 def answer_lines(answer: str, labels: Labels) -> list[Line]:
-    """The lines that are not blank. A label is never taken for a name."""
+    """Return the lines that are not blank. A label is never taken for a name."""
     lines: list[Line] = []
     for text in _texts(answer):
         for line in _parts(text, labels):
@@ -53,7 +53,7 @@ def answer_lines(answer: str, labels: Labels) -> list[Line]:
 
 
 def _texts(answer: str) -> Iterator[str]:
-    """A JSON object has a line for each property."""
+    """Cut an answer into lines. A JSON object has one for each property."""
     if fenced := _FENCED.fullmatch(answer):
         answer = fenced[2]
     # What stands before a stray closer stays, since the closer may be a quotation.

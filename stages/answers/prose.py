@@ -22,12 +22,12 @@ _QUOTES = ("“”", "«»", "「」", "『』")
 
 
 def is_answer(block: Block, turn: Turn) -> bool:
-    """Whether a block is text, and not marked as the model's commentary on its work."""
+    """Say whether a block is text, and not marked as the model's commentary on its work."""
     return type(block) is Text and not turn.wire_rules.is_commentary(block)
 
 
 def answer_text(reply: Message, turn: Turn) -> str:
-    """The reply's text, without the thinking that opens it. A tag further on may be a quotation."""
+    """Return the text without the thinking that opens it. A later tag may be a quotation."""
     blocks = tuple(block for block in reply.blocks if is_answer(block, turn))
     text = Message(reply.role, blocks).text.lstrip("\ufeff")
     if turn.profile.opens_think_tag and turn.request.thinking == "off":
@@ -40,7 +40,7 @@ def answer_text(reply: Message, turn: Turn) -> str:
 
 
 def quotable_texts(turn: Turn) -> Iterator[str]:
-    """What users and tools wrote in the caller's messages."""
+    """Return what users and tools wrote in the caller's messages."""
     for message in turn.given:
         for block in message.blocks if message.role in ("user", "tool") else ():
             if isinstance(block, Text | ToolResult):
@@ -48,7 +48,7 @@ def quotable_texts(turn: Turn) -> Iterator[str]:
 
 
 def unescaped(text: str) -> str:
-    """The text without backslashes. An escaped line break or tab becomes a line break."""
+    """Return the text without backslashes. An escaped line break or tab becomes a line break."""
     return _ESCAPE.sub(lambda escape: "\n" if escape[1] else "", text)
 
 
@@ -67,7 +67,7 @@ def ends_with_colon(text: str) -> bool:
 
 
 def continues_sentence(line: str) -> bool:
-    """Whether the line goes on from the one above: in lower case, or as a mark such as a cross."""
+    """Say whether the line goes on from the one above: in lower case, or as a mark like a cross."""
     if line.startswith(_BULLETS):
         return False
     letter = next(filter(str.isalpha, line), None)

@@ -16,7 +16,7 @@ _LEAD_IN_CHARS = 48
 
 
 def may_be_quoted(answer: Candidate, text: str, schema: Json, turn: Turn, is_wary: bool) -> bool:
-    """Whether the words around the value, which is in `text`, could disown it.
+    """Say whether the words around the value, which is in `text`, could disown it.
 
     A lead-in may as well refuse a value as present it, and then the rest of the reply has the
     model's real view. `is_wary` is for a caller that would never have taken the value itself.
@@ -46,7 +46,7 @@ def may_be_quoted(answer: Candidate, text: str, schema: Json, turn: Turn, is_war
 
 
 def _is_choice(value: Any, schema: Json) -> bool:
-    """Whether the value may be a verdict: it has a boolean or an enum's option, or is one score."""
+    """Say whether a value may be a verdict: it has a boolean or an enum's option, or is a score."""
     scalars = [node for node in _nodes(value) if not isinstance(node, dict | list)]
     enums = (node.get("enum") for node in _nodes(schema) if isinstance(node, dict))
     options = {repr(option) for enum in enums if isinstance(enum, list) for option in enum}
@@ -63,7 +63,7 @@ def _nodes(value: Any) -> Iterator[Any]:
 
 
 def _may_be_copied(answer: Candidate, turn: Turn, in_any_order: bool) -> bool:
-    """Whether a user or a tool wrote the words of this object or array, in any punctuation."""
+    """Say whether a user or a tool wrote the words of this object or array, in any punctuation."""
     words = _words(prose.unescaped(answer.text))
     if not (words and isinstance(answer.value, dict | list)):
         return False

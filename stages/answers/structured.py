@@ -49,7 +49,7 @@ class Question:
         self.nulls_added = False
 
     def read(self, reply: Message, turn: Turn) -> ValidValue:
-        """The reply's one valid value. Else raises `BadAnswer`, or for a refusal its base."""
+        """Return the reply's one valid value, or raise `BadAnswer`, or for a refusal its base."""
         raise_if_refused(reply)
         if reply.finish in ("length", "error"):
             raise BadAnswer.of(reply, f"it was cut short or broken ({reply.finish})")
@@ -75,7 +75,7 @@ class Question:
         return [c for c in found if c.value != root] if "properties" in root else found
 
     def _valid(self, found: list[Candidate], reply: Message) -> dict[str, ValidValue]:
-        """The values that fit, by their text. Raises `BadAnswer` if there is none."""
+        """Return the values that fit, by their text. Raises `BadAnswer` if there is none."""
         valid: dict[str, ValidValue] = {}
         faults: dict[str, str] = {}
         for text, candidate in {c.text: c for c in found if c.is_json}.items():

@@ -61,7 +61,7 @@ class ClosedQuestion:
         )
 
     def read(self, reply: Message, turn: Turn) -> Verdict:
-        """The verdict, or the default once the last reply is in. Else raises `BadAnswer`."""
+        """Return the verdict, or the default once the last reply is in. Else raises `BadAnswer`."""
         raise_if_refused(reply)
         self._replies_left -= 1
         answer = prose.answer_text(reply, turn)
@@ -92,13 +92,13 @@ class ClosedQuestion:
 
 
 def _may_be_copied(label: str, lines: list[Line], labels: Labels, turn: Turn) -> bool:
-    """Whether the reply says more than the label, and a user or a tool stated that label too."""
+    """Say whether the reply has more than the label, and a user or a tool stated it too."""
     says_more = any(not labels.named_in(line.written) for line in lines)
     return says_more and any(is_stated_in(text, label) for text in prose.quotable_texts(turn))
 
 
 def _stated(answer: str, lines: list[Line], labels: Labels, cut: bool) -> str | None:
-    """The label that opens or closes the reply, if no line does more with a label than state it."""
+    """Return the label that opens or closes the reply, if no line does more than state one."""
     others = [line for line in lines if not line.is_field]
     # Among sentences, quotation marks may hold someone else's words.
     marks = _EMPHASIS + _QUOTES if len(others) == 1 else _EMPHASIS
@@ -123,7 +123,7 @@ def _stated(answer: str, lines: list[Line], labels: Labels, cut: bool) -> str | 
 
 
 def _bare(text: str, labels: Labels, marks: tuple[str, ...]) -> str | None:
-    """The label that is all that is left once marks and a full stop are peeled off."""
+    """Return the label that is all that is left once marks and a full stop are peeled off."""
     if heading := _HEADING.match(text):
         text = text[heading.end() :]
     for _ in range(_MOST_MARKS):
@@ -142,7 +142,7 @@ def _bare(text: str, labels: Labels, marks: tuple[str, ...]) -> str | None:
 
 
 def _is_finished(lines: list[Line], verdict: Line, is_paragraph: bool) -> bool:
-    """Whether the verdict after these lines is the model's own, and not what they lead in to."""
+    """Say whether the verdict after these lines is the model's own, not what they lead in to."""
     text = "\n".join(line.written for line in lines)
     # What a heading of one word introduces ends with its paragraph.
     body = _ONE_WORD_HEADING.sub("", text) if is_paragraph else text

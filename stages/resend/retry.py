@@ -14,10 +14,10 @@ from tailrace.pipeline.turn import Turn
 
 
 class Retry(Stage):
-    """Waits `backoff` seconds, doubling to `max_backoff`, less up to a quarter as jitter.
+    """Sends a request again after a transient fault, up to `retries` times.
 
-    A delay above 0 that the provider states is used instead. Past `max_stated_delay`, its error is
-    raised.
+    It waits `backoff` seconds, doubling to `max_backoff`, less up to a quarter as jitter. A delay
+    above 0 that the provider states is used instead. Past `max_stated_delay`, its error is raised.
     """
 
     name = "retry"

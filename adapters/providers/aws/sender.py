@@ -43,7 +43,7 @@ class Parsed(NamedTuple):
 
 
 class BotocoreSender(Sender):
-    """Each `Outgoing` has a `Call` as its `original`. Only its content is taken from it."""
+    """Sends the `Call` that is an `Outgoing`'s `original`, with the `Outgoing`'s content."""
 
     def __init__(self, client: Any) -> None:
         # botocore has no public way to send on a client's connections.

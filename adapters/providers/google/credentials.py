@@ -34,7 +34,7 @@ class _File(NamedTuple):
 
 
 class GoogleCredentials(CredentialSource):
-    """Reads the credential file again whenever it changes, so a new login needs no restart.
+    """Google's tokens. The file is read again whenever it changes, so a login needs no restart.
 
     `request` is a google-auth transport to get tokens through.
     """

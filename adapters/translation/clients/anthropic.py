@@ -76,7 +76,7 @@ class AnthropicClient(Client):
         return replace(request, messages=tuple(history))
 
     def _hide_thoughts(self, request: Request) -> None:
-        """A client that did not ask for thinking may take the first block for the answer."""
+        """Show no thinking: a client that asked for none may take it for the answer."""
         self.sees_thoughts = self.takes_early_reasoning = False
         if request.tool_choice and request.tool_choice.mode == "required" and not self.search:
             self.keeps = "nothing"  # Its answer is then the call.

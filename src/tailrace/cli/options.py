@@ -29,7 +29,7 @@ _MODEL_OPTIONS = (
 
 
 def model_options(command: F) -> F:
-    """Named as `Model` names them."""
+    """Add the options that name a model, spelled as `Model` spells them."""
     for option in reversed(_MODEL_OPTIONS):
         command = option(command)
     return command

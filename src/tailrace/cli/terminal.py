@@ -19,7 +19,7 @@ _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029]")
 
 
 def inert(text: str) -> str:
-    """Control characters made visible. A carriage return could overwrite a line, so it goes."""
+    """Make control characters visible. A carriage return could overwrite a line, so it goes."""
     return _CONTROL.sub(lambda found: "" if found[0] == "\r" else f"\\x{ord(found[0]):02x}", text)
 
 

@@ -24,7 +24,9 @@ _COPIED = (list, MutableSequence, Iterator)
 
 
 class Fallback(BaseModel):
-    """Has the methods of its models, which are all `Model`s or all `SyncModel`s, and closes them.
+    """Asks several models in order, until one answers.
+
+    It has the methods of its models, which are all `Model`s or all `SyncModel`s, and closes them.
 
     A request goes to the next model if, before any output, one is down, out of quota or too small
     for it. A model that failed is asked last for `rest` seconds. While another is left, a model

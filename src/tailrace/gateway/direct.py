@@ -20,7 +20,7 @@ from tailrace.transport.responding import parse
 
 
 class DirectExchange(GatewayExchange):
-    """Raises `InvalidRequest` for a body that the stages cannot read."""
+    """Sends the client's own body. Raises `InvalidRequest` if the stages cannot read it."""
 
     def __init__(self, backend: Backend, incoming: Incoming) -> None:
         self._body = parse(incoming.route, incoming.query, body_for(backend, incoming))

@@ -13,7 +13,7 @@ from tailrace.transport.owners import SCOPE_HEADER, owner_of
 
 
 class GatewayExchange(Exchange):
-    """A subclass says how `request` is written for the upstream, in `address`."""
+    """One turn with a backend. A subclass writes `request` for the upstream, in `address`."""
 
     def __init__(self, backend: Backend, incoming: Incoming, request: Request) -> None:
         turn, user_agent = backend.new_turn(request), incoming.headers.get("user-agent", "")

@@ -14,7 +14,7 @@ _FOR_ITS_VENDOR = re.compile(r"(session|thread)[-_]id|originator|x-app|x-(claude
 
 
 class Incoming(NamedTuple):
-    """`route.protocol` is the client's. The names in `headers` are in lower case."""
+    """A client's request, in `route.protocol`. The names in `headers` are in lower case."""
 
     route: Route
     headers: dict[str, str]

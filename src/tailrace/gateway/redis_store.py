@@ -12,7 +12,7 @@ _CONNECTIONS = 64
 
 
 class RedisStore:
-    """Raises ValueError for a URL that is not Redis's. It connects when it is first used."""
+    """A store that connects on first use. Raises ValueError for a URL that is not Redis's."""
 
     def __init__(self, url: str) -> None:
         url = url.replace("valkey", "redis", 1) if url.startswith("valkey") else url

@@ -10,7 +10,7 @@ from tailrace.gateway.backend import Backend
 
 
 class Routes:
-    """A route's name may have `*`. A whole name wins, then the first pattern, then `default`."""
+    """Models by name. A whole name wins, then the first pattern with `*`, then `default`."""
 
     def __init__(
         self, routes: Mapping[str, Failover[Backend]], default: Failover[Backend] | None

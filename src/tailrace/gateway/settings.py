@@ -34,7 +34,7 @@ class ServerSettings(Value, frozen=True, kw_only=True):
 
 
 class Plan(NamedTuple):
-    """`keys` are those that clients must give one of."""
+    """A gateway's whole configuration. Clients must give one of `keys`, if there are any."""
 
     routes: Routes
     server: ServerSettings

@@ -24,7 +24,7 @@ _FITTING = Fitting()
 
 
 class TranslatedExchange(GatewayExchange):
-    """Raises `InvalidRequest` for a request that cannot be carried. No header is sent on."""
+    """Translates a request, and sends no header on. Raises `InvalidRequest` if it cannot."""
 
     relays = False
     waits_for_content = True  # Clients act on an overflow or a rate limit best by its status.

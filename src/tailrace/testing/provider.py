@@ -157,4 +157,4 @@ class _Handler(BaseHTTPRequestHandler):
                 self.server.provider.bytes_sent += len(step)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Requests are in `Provider.requests`."""
+        """Log nothing. Requests are in `Provider.requests`."""

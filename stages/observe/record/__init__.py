@@ -68,7 +68,7 @@ class Record(Stage):
         return next((tape for tape in tapes if tape and tape.attempt.content), None)
 
     async def _save_in_thread(self, turn: Turn, outcome: Outcome, tape: "_Tape") -> None:
-        """A slow disk must not hold up the other turns on the loop."""
+        """Save in a thread, so that a slow disk does not hold up the other turns on the loop."""
         _report(turn, await anyio.to_thread.run_sync(self._save, turn, outcome, tape))
 
     def _save(self, turn: Turn, outcome: Outcome, tape: "_Tape") -> str | None:

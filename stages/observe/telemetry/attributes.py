@@ -73,7 +73,7 @@ def of_attempt(attempt: Attempt, number: int) -> Attributes:
 
 
 def of_error(error: Exception | None) -> Attributes:
-    """Only its class, since a provider's words may quote the prompt."""
+    """Give only an error's class, since a provider's words may quote the prompt."""
     return {} if error is None else {names.ERROR_TYPE: type(error).__name__.lstrip("_")}
 
 

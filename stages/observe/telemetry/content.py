@@ -37,7 +37,7 @@ def _message(message: Message) -> Json:
 
 
 def _part(block: Block) -> Json:
-    """Media and a provider's own blocks are only named, since they can be megabytes."""
+    """Write a block. Media and a provider's own are only named, since they can be megabytes."""
     if isinstance(block, Text | Thinking):
         return {"type": type_name(block), "content": block.text}
     if isinstance(block, ToolCall):

@@ -17,7 +17,7 @@ _TICK = 0.25  # How often a waiting turn looks for a new login.
 
 
 class AuthPump(Stage):
-    """While a login is dead, the request is tried again every `interval` seconds.
+    """Gives each attempt a token. While a login is dead, it tries every `interval` seconds.
 
     `max_wait` caps that wait: None for no cap, 0 for no waiting. By default there is no cap where
     a person could log in again, and a minute elsewhere.
@@ -39,7 +39,7 @@ class AuthPump(Stage):
         return None if turn.credentials is None else _Pump(turn, self, turn.credentials)
 
     def cap(self, source: CredentialSource) -> float:
-        """The most seconds that a turn waits for this source."""
+        """Return the most seconds that a turn waits for this source."""
         if self.max_wait == "auto":
             if source.attended:
                 return inf
@@ -124,7 +124,7 @@ class _Pump(Policy):
             poll.successes += 1
 
     def _is_part_of_the_wait(self, error: Error) -> bool:
-        """While a login is being replaced, the network can be down and the credential missing."""
+        """Say whether to wait on. During a login the network or the credential can be missing."""
         return self._waiting_since is not None and (
             is_transient(error)
             or isinstance(error, NotLoggedIn)
@@ -170,7 +170,7 @@ class _Pump(Policy):
 
 
 def _refuses_token(error: Error) -> bool:
-    """A 401, its like inside a 200, or any status that is said to be for expiry."""
+    """Say whether an error is a 401, its like inside a 200, or said to be for expiry."""
     return isinstance(error, AuthError) and (
         error.fault == "credential_expired"
         or (error.status == 401 and error.fault != "denied")
