@@ -2,7 +2,6 @@ import pytest
 
 import tailrace
 from tests.azure.test_filter import BLOCKED, TEXT, note, streaming
-from tests.gateway.conftest import gateway as gateway
 from tests.helpers import chunk, drain, each, path_of, request_body, sse
 
 

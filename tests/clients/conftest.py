@@ -7,9 +7,6 @@ import pytest
 from tailrace.testing import Provider
 from tests.clients import programs
 from tests.clients.upstream import PLACES, PROMPT, Reader
-from tests.gateway.conftest import gateway
-
-__all__ = ["gateway"]
 
 # Real clients take many minutes, so only `make test-clients` runs them.
 collect_ignore_glob = [] if programs.CHOSEN else ["test_real_*"]

@@ -5,25 +5,24 @@ import pytest
 import tailrace
 from tailrace.testing import Raw
 from tests.gateway.asking import CLIENTS, ask, text_of
-from tests.gateway.conftest import gateway  # noqa: F401
 
 
 @pytest.mark.parametrize("client", CLIENTS)
 @pytest.mark.parametrize("setting", ["auto", "off"])
-async def test_the_setting_decides_for_every_client(gateway, serve, client, setting):  # noqa: F811
+async def test_the_setting_decides_for_every_client(gateway, serve, client, setting):
     provider = serve("Hello.")
     http = await gateway(provider, "anthropic", file=f'cache = "{setting}"', model="claude-opus-5")
     assert await text_of((await ask(http, client)).content, client) == "Hello."
     assert provider.requests[0].content.count(b"cache_control") == (setting == "auto")
 
 
-async def test_a_wrong_setting_is_named(gateway, serve):  # noqa: F811
+async def test_a_wrong_setting_is_named(gateway, serve):
     with pytest.raises(tailrace.InvalidRequest, match="cache"):
         await gateway(serve("Hello."), file='cache = "yes"')
 
 
 @pytest.mark.parametrize("setting", ["", 'cache = "off"'])
-async def test_a_clients_own_marker_is_translated(gateway, serve, setting):  # noqa: F811
+async def test_a_clients_own_marker_is_translated(gateway, serve, setting):
     provider, part = serve("Hello."), {"type": "text", "text": "Hi"}
     http = await gateway(provider, "bedrock", file=setting, model="anthropic.claude-opus-5")
     content = [part | {"cache_control": {"type": "ephemeral", "ttl": "1h"}}]
@@ -33,7 +32,7 @@ async def test_a_clients_own_marker_is_translated(gateway, serve, setting):  # n
 
 
 @pytest.mark.parametrize("client", CLIENTS)
-async def test_a_route_moves_on_and_rests_its_model(gateway, serve, client):  # noqa: F811
+async def test_a_route_moves_on_and_rests_its_model(gateway, serve, client):
     busy, spare = serve(Raw.error(429, "rate limit", {"retry-after": "100"})), serve("Hello.")
     http = await gateway(
         file=f"""default = ["busy", "spare"]

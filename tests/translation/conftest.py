@@ -3,9 +3,6 @@ import pytest
 from tailrace import Stage
 from tailrace.testing import Provider
 from tests.gateway.asking import ask
-from tests.gateway.conftest import gateway
-
-__all__ = ["gateway"]
 
 
 class Notices(Stage):

@@ -1,1 +1,0 @@
-from tests.gateway.conftest import gateway  # noqa: F401
