@@ -479,3 +479,12 @@ def test_gpt_oss_thinks_in_a_tag_on_the_chat_endpoint(serve):
     with tailrace.SyncModel(name, base_url=url, protocol="chat", api_key="key") as model:
         reply = model.complete("Hi?")
     assert (reply.thinking, reply.text) == ("Hm.", "Hi.")
+
+
+@pytest.mark.parametrize("source", [{"text": "a\né"}, {"content": [{"text": "a"}, {"text": "é"}]}])
+def test_a_document_given_as_text_reaches_another_protocol(serve, source):
+    provider, document = serve("ok"), {"name": "notes", "format": "txt", "source": source}
+    with provider.sync_model("claude-sonnet-4-5", "anthropic") as model:
+        model.complete([user("Read this.", {"document": document})])
+    written = provider.requests[0].json["messages"][0]["content"][1]
+    assert (written["title"], written["source"]["data"]) == ("notes", "a\né")
