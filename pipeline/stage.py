@@ -74,7 +74,7 @@ class Processor:
         return None
 
     def push_deltas(self, deltas: list[BlockDelta]) -> list[BlockDelta] | None:
-        """Take a run of nothing but deltas at once, which may be empty. This is a shortcut.
+        """Take a run of nothing but deltas at once, which is never empty. This is a shortcut.
 
         Return deltas only, and the same list if nothing changes. Return None, with no state
         changed, to have each of them pushed instead.

@@ -94,12 +94,12 @@ def may_quote(fields: Json) -> bool:
     return bool(_blanked(fields, bool) != fields)
 
 
-def without_words(fields: Json, words: set[str]) -> Json:
-    """Blank each string of a server's own block that has one of these words.
+def without_words(fields: Json, words: set[str] | None) -> Json:
+    """Blank each string of a server's own block that has one of these words, or any, for None.
 
     The block keeps its shape, its ids and what is encrypted, so that it can still be sent back.
     """
-    kept: Json = _blanked(fields, lambda text: not words.isdisjoint(words_of(text)))
+    kept: Json = _blanked(fields, lambda text: words is None or bool(words & words_of(text)))
     return kept
 
 

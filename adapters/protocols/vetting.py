@@ -163,7 +163,9 @@ class _Output(_Recorder):
         """An async stage starts before its input does, and may never read it."""
         return self.turn.state.get(_Input, {}).get(self._before) or _Input(self.turn)
 
-    def push(self, event: ev.Event) -> ev.Event | None:
+    def push(self, event: ev.Event) -> ev.Event | list[ev.Event] | None:
+        if type(event) is ev.Done:
+            return [*self._release(event), event]
         if type(event) is ev.Metadata and (self._held or event.details or event.wire):
             given = self._given.reply().message
             if given.details or given.wire:  # It may have overtaken text that a stage holds.
@@ -224,17 +226,25 @@ class _Output(_Recorder):
             return replace(end, wire=wire_without_copies(end.wire))
         return end
 
-    def finish(self) -> Iterator[ev.Event]:
+    def finish(self) -> Iterator[ev.Event] | None:
+        return self._release(None) if self.ending == "error" else None
+
+    def _release(self, done: ev.Done | None) -> Iterator[ev.Event]:
         given = self._given
         was, now = given.reply().message, self.reply().message
         lost = set(map(_content, was.blocks)) - set(map(_content, now.blocks))
         changed = {content[0] for content in lost}
-        if was.finish is None and self.ending != "error":  # A stage has cut the reply short.
-            changed |= {Text, Thinking}
+        if done is None:
+            is_cut = given.ending != "error"
+        else:  # The provider's own end may have come in the same read as the place of the cut.
+            is_replaced = (done.finish, done.raw_finish) != (was.finish, was.raw_finish)
+            is_cut = is_replaced and (was.finish is None or bool(lost))
+            changed |= {Text, Thinking} if is_cut else set()
         given.changed |= changed
-        words = _lost_words(was, now) if changed and self._quoting else set()
+        # How much had been read past a stage's cut is chance, so any word may be one that it cut.
+        words = _lost_words(was, now) if changed and self._quoting and not is_cut else None
         for event in self._waiting:
-            may_be_stale = changed and event.index in self._quoting
+            may_be_stale = (changed or is_cut) and event.index in self._quoting
             yield _without_sources(event, words) if may_be_stale else event
         if self._held:
             yield from self._metadata(was, bool(changed))
@@ -283,7 +293,7 @@ def _said(block: Block) -> str:
     return str(block.arguments) if isinstance(block, ToolCall) else _content(block)[1]
 
 
-def _without_sources(event: ev.Event, words: set[str]) -> ev.Event:
+def _without_sources(event: ev.Event, words: set[str] | None) -> ev.Event:
     if isinstance(event, ev.TextEnd | ev.ThinkingEnd):
         is_prose = isinstance(event, ev.TextEnd) or "content" in _data(event.wire)
         return replace(event, wire=wire_without_copies(event.wire)) if is_prose else event

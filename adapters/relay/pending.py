@@ -2,7 +2,10 @@
 
 from collections import deque
 
-from tailrace.pipeline.events import BlockDelta, Event, Metadata
+from tailrace.pipeline.events import BlockDelta, BlockStart, Event, Metadata
+
+#: An event that no stage emits, so that no frame from its place on is released.
+BARRIER = BlockStart(-1)
 
 
 class PendingFrames:

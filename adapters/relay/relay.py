@@ -1,12 +1,13 @@
 """Passes a stream's frames on as they came, until a stage changes their events. No I/O."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import groupby
 
 from tailrace.adapters.protocols.encoder import Encoder
 from tailrace.adapters.protocols.fields import ShapeError
 from tailrace.adapters.relay.lookahead import Lookahead
-from tailrace.adapters.relay.pending import PendingFrames
+from tailrace.adapters.relay.pending import BARRIER, PendingFrames
 from tailrace.adapters.relay.steps import FrameStep
 from tailrace.pipeline.errors import Error, MalformedStream, ProviderError
 from tailrace.pipeline.events import Done, Event, Metadata, TextDelta
@@ -78,6 +79,10 @@ class Relay:
 
     def finish(self, error: Error | None = None) -> bytes:
         """Return the last bytes. A provider's error is passed on, for the SDK to raise as usual."""
+        if error and (pending := self._pending) and pending.unsent():
+            self._take_over(pending)  # The stages let these out, but not the rest of their frames.
+            with suppress(ShapeError):
+                self._encode()
         if isinstance(error, ProviderError) and error.body is not None:
             self._ready += self._encoder.encode_failure(error)
         return self._take()
@@ -126,6 +131,8 @@ class Relay:
         if (pending := self._pending) is None:
             self._unencoded_frames += frames
         else:
+            if kind == "faulty" and self._has_async_stages:  # The frames before it may yet go.
+                kind, decoded = "decided", [BARRIER, *decoded]
             is_held = kind == "undecided" or (kind == "delta" and not emitted)
             if ahead and ahead.waits:
                 pending.hold(frames, decoded, undecided=True)

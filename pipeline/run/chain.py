@@ -30,23 +30,35 @@ class Chain:
     def feed_deltas(self, events: list[Any]) -> list[Event]:
         """Feed a run that holds nothing but deltas. Untouched, it comes back as the same list."""
         for processor in self._processors:
-            if not processor.idle:
-                out: list[Event] = []
-                try:
-                    passed: list[Any] | None = processor.push_deltas(events)
-                    if passed is None and len(events) == 1:  # One delta mostly makes one delta.
-                        if (result := processor.push(events[0])) is events[0]:
-                            continue
-                        _emit(result, passed := out)
-                except Error as error:
-                    error.from_stage = not is_built_in(processor)
-                    return self.feed(out, error, self._processors.index(processor) + 1)
-                if passed is out and not (len(out) == 1 and isinstance(out[0], BlockDelta)):
-                    return self.feed(out, None, self._processors.index(processor) + 1)
-                if passed is None:
-                    return self.feed(events, None, self._processors.index(processor))
-                events = passed
-        return events
+            if processor.idle:
+                continue
+            out: list[Any] = []
+            try:
+                if (passed := processor.push_deltas(events)) is events:
+                    continue
+                if passed is not None:
+                    out += passed
+                elif len(events) > 1:
+                    break
+                elif (result := processor.push(events[0])) is events[0]:
+                    continue
+                else:
+                    _emit(result, out)
+            except Error as error:
+                error.from_stage = not is_built_in(processor)
+                return self.feed(out, error, self._place(processor) + 1)
+            if not out:
+                return out
+            if passed is None and not (len(out) == 1 and isinstance(out[0], BlockDelta)):
+                return self.feed(out, None, self._place(processor) + 1)
+            events = out
+        else:
+            return events
+        return self.feed(events, None, self._place(processor))
+
+    def _place(self, processor: Processor) -> int:
+        """Find a processor by identity, since a user's two may be equal."""
+        return list(map(id, self._processors)).index(id(processor))
 
     def feed(self, events: list[Event], error: Error | None = None, first: int = 0) -> list[Event]:
         """Push events through. `error` is the failure that follows them, if any."""
@@ -130,13 +142,13 @@ def _flattened(items: list[Any]) -> list[Event]:
 
 
 def _push(processor: Processor, items: list[Any], out: list[Any]) -> bool:
-    """Push events and runs up to a `Done`, and return whether there was one."""
+    """Push events and runs until a `Done` goes in or comes out, and return whether one did."""
     for item in items:
         if type(item) is list:
             if processor.idle:
                 out.append(item)
-            else:
-                _push_run(processor, item, out)
+            elif _push_run(processor, item, out):
+                return True
         elif type(item) is Done:
             processor.ending = item.finish
             if (held := processor.finish()) is not None:
@@ -145,23 +157,28 @@ def _push(processor: Processor, items: list[Any], out: list[Any]) -> bool:
             return True
         elif (result := processor.push(item)) is item:
             out.append(item)
-        elif type(result) is tuple or type(result) is list:
-            out += result
         else:
-            _emit(result, out)
+            if type(result) is tuple or type(result) is list:
+                out += result
+            else:
+                _emit(result, out)
+            if out and type(out[-1]) is Done:
+                return True
     return False
 
 
-def _push_run(processor: Processor, run: list[Any], out: list[Any]) -> None:
+def _push_run(processor: Processor, run: list[Any], out: list[Any]) -> bool:
     """Offer a run at once. One that is declined is often taken after its first deltas."""
     for step in (1, 4):
         if (passed := run if processor.idle else processor.push_deltas(run)) is not None:
-            if passed:
-                out.append(passed)
-            return
-        _push(processor, run[:step], out)
+            # A list of the processor's own is copied, since it may fill it again for the next run.
+            if run := run if passed is run else list(passed):
+                out.append(run)
+            return False
+        if _push(processor, run[:step], out):
+            return True
         if not (run := run[step:]):
-            return
+            return False
     if len(run) > _PART:  # What the processor must look at may be in just one part.
         run = [run[start : start + _PART] for start in range(0, len(run), _PART)]
-    _push(processor, run, out)
+    return _push(processor, run, out)

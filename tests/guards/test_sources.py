@@ -124,8 +124,8 @@ def test_a_citation_that_comes_before_the_change_does_not_get_out(protocol, stag
     frames = late_citation(protocol)
     for reads in (frames, [b"".join(frames)]):
         assert_masked(reads, protocol, stage)
-    relayed = through_transport(frames, protocol, True, [Observer()])
-    assert decoded(relayed, protocol).message == decoded(frames, protocol).message
+    sent = through_transport(frames, protocol, True, [Observer()])
+    assert decoded(sent, protocol).message == decoded(frames, protocol).message
 
 
 @each_mask
@@ -212,17 +212,77 @@ def test_text_overtakes_sources_that_are_in_no_block(protocol, stage):
 def test_what_waited_behind_a_source_is_sent_when_the_stream_fails(stage):
     frames = anthropic_search("Done.", "plain")[:-2]
     failure = events({"type": "error", "error": {"type": "overloaded_error", "message": "busy"}})
-    inner = httpx2.MockTransport(lambda _: httpx2.Response(200, content=iter(frames + failure)))
-    got = []
-    url = "http://127.0.0.1:9" + path_of("anthropic")
-    with (
-        httpx2.Client(transport=tailrace.Transport(inner, stages=[stage])) as http,
-        http.stream("POST", url, json=request_body("anthropic")) as response,
-        pytest.raises(tailrace.ProviderError),
-    ):
-        got.extend(response.iter_bytes())
+    got, error = relayed(frames + failure, "anthropic", stage)
+    assert isinstance(error, tailrace.ProviderError)
     was, now = (decoded(sent, "anthropic").error for sent in (frames + failure, got))
     assert (now.message, now.partial) == (was.message, was.partial)
+
+
+class Guard(tailrace.Processor):
+    """Ends the turn, or fails it, at the secret's first letter."""
+
+    def __init__(self, ending):
+        self.ending_as = ending
+
+    def push(self, event):
+        if type(event) is not tailrace.TextDelta or SECRET[0] not in event.text:
+            yield event
+            return
+        yield tailrace.TextDelta(event.index, event.text.partition(SECRET[0])[0])
+        if self.ending_as == "error":
+            raise tailrace.Error("refused")
+        yield tailrace.Done(self.ending_as)
+
+
+def asynchronous(ending):
+    async def stage(events):
+        guard = Guard(ending)
+        async for event in events:
+            for passed in guard.push(event):
+                yield passed
+
+    return stage
+
+
+@pytest.mark.parametrize("protocol", ["anthropic", "responses"])
+@pytest.mark.parametrize("ending", ["stop", "length", "error"])
+@pytest.mark.parametrize("make", [Guard, asynchronous])
+def test_a_stage_that_cuts_a_reply_short_gives_one_result_however_it_came(protocol, ending, make):
+    kind = "server_tool_use" if protocol == "anthropic" else "web_search_call"
+    item = {"type": kind, "id": "s1", "name": "find", "input": {"a": SECRET, "b": "later"}}
+    answer = Answer(Opaque(kind, Wire(protocol, item)), f"It is: {SECRET}, later.")
+    frames, results = answer.frames(protocol), []
+    for reads in (frames, [b"".join(frames)]):
+        sent, _ = relayed(reads, protocol, make(ending))
+        assert not leaks(b"".join(sent).decode())
+        for read in (decoded(reads, protocol, stages=[make(ending)]), decoded(sent, protocol)):
+            message = read.error.partial if read.error else read.message
+            assert (message.text, bool(read.error)) == ("It is: ", ending == "error")
+            results.append(message.blocks[0])
+    assert results[:2] == results[2:]
+
+
+@pytest.mark.parametrize("stage", [Watcher, watch])
+def test_frames_before_a_fault_in_the_same_read_go_as_they_came(stage):
+    thought = chunk(reasoning="Hm", reasoning_details=[{"type": "reasoning.text", "text": "Hm"}])
+    frames = [sse(thought), sse(chunk(reasoning=".")), sse({"error": {"message": "no"}})]
+    sent, _ = relayed([b"".join(frames)], "chat", stage)
+    assert b"".join(sent).startswith(b"".join(frames[:2]))
+
+
+def relayed(reads, protocol, stage):
+    """Return the pieces of a transport's body, and the error that followed them."""
+    inner = httpx2.MockTransport(lambda _: httpx2.Response(200, content=iter(reads)))
+    url, got = "http://127.0.0.1:9" + path_of(protocol), []
+    with (
+        httpx2.Client(transport=tailrace.Transport(inner, stages=[stage])) as http,
+        http.stream("POST", url, json=request_body(protocol)) as response,
+    ):
+        try:
+            got.extend(response.iter_bytes())
+        except tailrace.Error as error:
+            return got, error
+    return got, None
 
 
 def assert_streams(frames, protocol, stage, first, **fields):

@@ -50,8 +50,6 @@ class EndingHolder(Processor):
             if self._skims and "<" not in text and not self._edge:
                 self.answer.append(text)
                 return deltas
-        elif not deltas:
-            return deltas
         elif self._skims and not self._edge and _end_in_word(deltas):
             self._skimmed += deltas
             return deltas

@@ -45,8 +45,6 @@ class Redactor(Processor):
 
     def push_deltas(self, deltas: list[ev.BlockDelta]) -> list[ev.BlockDelta] | None:
         """Scan a run of one block's deltas as one text, and pass on those that need no edit."""
-        if not deltas:  # A stage before this one is holding them.
-            return deltas
         index, queue = deltas[0].index, self._queue
         texts = [delta.text for delta in deltas if delta.index == index]
         if self._ended or len(texts) < len(deltas) or len(queue) > len(deltas) + 8:
