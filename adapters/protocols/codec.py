@@ -69,6 +69,13 @@ class RequestCodec(ABC):
         """
         return False
 
+    def adopts_item(self, item: Json) -> bool:
+        """Say whether a message for a model of this protocol is its own, if none recognises it.
+
+        Providers add kinds of part, and one that is read as another protocol's is not sent.
+        """
+        return False
+
     def recognises_body(self, body: Json) -> bool:
         """Say whether a body, whose URL is not known, can only be in this protocol."""
         return self.history_key in body

@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec.json import Decoder
 
-from tailrace.adapters.protocols.fields import ShapeError, as_text, get_objects, get_text
+from tailrace.adapters.protocols.fields import ShapeError, as_text, get_objects, get_text, lookup
+from tailrace.adapters.protocols.sdk_values import holds_only_json
 from tailrace.adapters.protocols.unsendable import Unsendable
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import (
@@ -39,6 +40,8 @@ _KNOWN_FIELDS = frozenset(
         *("prefix", "partial", "extra_content"),
     )
 )
+# Frameworks spell their own parts with hyphens or capitals, and chat servers' media ends in "_url".
+_NEW_KIND = re.compile(r"(?!(text|refusal|reasoning|tool_call|reference)$)[a-z\d_]+(?<!_url)")
 _decode_object = Decoder(Json).decode
 
 
@@ -79,8 +82,24 @@ def has_part_of(content: Any, kinds: Sequence[str]) -> bool:
 
 
 def shows_no_protocol(item: Json) -> bool:
-    """Say whether a message's fields are only its role, its content and unknown ones."""
-    return "content" in item and _KNOWN_FIELDS.isdisjoint(item)
+    """Say whether a message's fields are only its role, its content and unknown ones.
+
+    A value that is not JSON, such as a date or a row, shows that the fields are a store's own.
+    """
+    if "content" not in item or not _KNOWN_FIELDS.isdisjoint(item):
+        return False
+    return holds_only_json([item])
+
+
+def has_new_part(item: Json) -> bool:
+    """Say whether a message has a part that is not chat's, and that a provider may have added."""
+    parts = content if type(content := item.get("content")) is list else ()
+    return shows_no_protocol(item) and any(
+        type(kind := lookup(part, "type")) is str
+        and _NEW_KIND.fullmatch(kind)
+        and type(part.get("thinking")) is not list  # Mistral's.
+        for part in parts
+    )
 
 
 def thought_in(part: Json) -> str:

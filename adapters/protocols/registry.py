@@ -56,12 +56,14 @@ def recognise(test: Callable[[Protocol], object]) -> Protocol | None:
     return None
 
 
-def codec_for_item(item: Json) -> RequestCodec:
-    """Return the codec in whose form a message is. A history calls this for each of its own."""
+def codec_for_item(item: Json, target: RequestCodec | None = None) -> RequestCodec:
+    """Return the codec in whose form a message is. `target` is that of the model it is for."""
+    if target and target.claims_item(item):
+        return target
     for record in RECORDS.values():
         if (codec := _load(record).codec).recognises_item(item):
             return codec
-    return protocol_named(DEFAULT).codec
+    return target if target and target.adopts_item(item) else protocol_named(DEFAULT).codec
 
 
 class Route(NamedTuple):

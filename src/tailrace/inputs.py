@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tailrace.adapters.protocols.codec import TOOL_FIELDS, RequestCodec, read_tool
 from tailrace.adapters.protocols.fields import ShapeError, without
 from tailrace.adapters.protocols.registry import codec_for_item, recognise
+from tailrace.adapters.protocols.sdk_values import as_json, dump, holds_only_json
 from tailrace.adapters.protocols.unsendable import UNNUMBERED
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import Json, Message, Text, Wire
@@ -90,31 +91,38 @@ def read_messages(messages: Messages, codec: RequestCodec | None = None) -> list
     if set(map(type, history)) == {Message}:
         return history
     read_plain = codec.read_plain if codec else None
+    unread: list[int] = []
     for position, m in enumerate(history):
         if type(m) is not Message:
-            plain = read_plain(m) if read_plain and type(m) is dict else None
-            history[position] = plain or _read_message(m, position, codec)
+            if read_plain and type(m) is dict and (plain := read_plain(m)):
+                history[position] = plain
+            else:
+                unread.append(position)
+    is_json = holds_only_json([m for n in unread if type(m := history[n]) is dict])
+    for position in unread:
+        history[position] = _read_message(history[position], position, codec, is_json)
     return history
 
 
-def _read_message(given: Any, position: int, codec: RequestCodec | None) -> Message:
+def _read_message(given: Any, position: int, codec: RequestCodec | None, is_json: bool) -> Message:
     """Read a string, an official SDK's message, or a dict in any protocol's form."""
     if isinstance(given, str):
         return Message("user", (Text(given),))
     try:
-        item = given.copy() if type(given) is dict else _as_dict(given)
+        item = given.copy() if is_json and type(given) is dict else _as_dict(given)
         if len(item) == 2 and type(text := item.get("content")) is str and text:
             if (role := item.get("role")) in _SPEAKERS:  # It has no protocol's own form to keep.
                 return Message(role, (Text(text),))
-        owner = codec if codec and codec.claims_item(item) else codec_for_item(item)
-        return owner.read_item(item)
-    except (ShapeError, TypeError) as error:  # The second is for a value that is not JSON.
+        return codec_for_item(item, codec).read_item(item)
+    except (ShapeError, TypeError, RecursionError) as error:  # The last two: it is not JSON.
         raise InvalidRequest(f"messages[{position}] is not a message: {error}") from error
 
 
 def _as_dict(given: Any) -> Json:
     if hasattr(given, "model_dump"):
-        given = given.model_dump(mode="json", by_alias=True, exclude_none=True)
+        given = dump(given, exclude_none=True)
+    elif isinstance(given, Mapping) and not holds_only_json([given := dict(given)]):
+        given = as_json(given)
     if not isinstance(given, Mapping):
         raise ShapeError(f"it is a {type(given).__name__}")
     return dict(given)

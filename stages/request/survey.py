@@ -50,7 +50,8 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
                 found |= _FOREIGN
             if wire.data:
                 found |= _WIRE
-                unchecked.append(wire.data)
+                if wire.protocol == protocol:  # Another's fields are not sent, and may not be JSON.
+                    unchecked.append(wire.data)
             else:
                 wire = None
         if not blocks:

@@ -81,6 +81,10 @@ def read_plain(item: Json) -> Message | None:
         else:
             return None
         if block is None:
+            inner = part.get("content") or part.get("citations")
+            if inner and type(inner) is not str:
+                if type(inner) is not list or set(map(type, inner)) != {dict}:
+                    return None  # It may hold an SDK's objects.
             block, has_others = _read_block(part), True
         blocks.append(block)
     if has_others and not is_ours:  # It may be another protocol's.
@@ -91,6 +95,11 @@ def read_plain(item: Json) -> Message | None:
 def has_settings(item: Json) -> bool:
     """Say whether a message has fields of its own, such as `output_config` or `clear_at`."""
     return not item.keys() <= {"role", "content"}
+
+
+def is_whole_reply(item: Json) -> bool:
+    """Recognise a response's body, which has a message's two fields among its own."""
+    return "usage" in item and item.get("type") == "message"
 
 
 def _read_content(content: Any) -> tuple[Block, ...]:

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from tailrace.adapters.protocols.anthropic.messages import has_settings
+from tailrace.adapters.protocols.anthropic.messages import has_settings, is_whole_reply
 from tailrace.adapters.protocols.parts import INTERRUPTED
 from tailrace.adapters.protocols.repairs import (
     Messages,
@@ -14,6 +14,7 @@ from tailrace.adapters.protocols.repairs import (
     open_with_user,
     own_fields,
     trim_prefill,
+    with_fields,
     with_proper_role,
 )
 from tailrace.pipeline.history_rules import HistoryRule, Trait, WireRules
@@ -24,7 +25,13 @@ _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 
 
 def _respell(message: Message, turn: Turn) -> Message:
-    if message.wire is None or message.wire.data.get("role") == message.role:
+    if message.wire is None:
+        return message
+    if "usage" in message.wire.data and is_whole_reply(own := own_fields(message, turn)):
+        said = "left out a stored reply's own fields"
+        if not turn.target.speaks(turn.request.wire) and turn.repair("wire_form", said):
+            return with_fields(message, {"role": message.role, "content": own.get("content")}, turn)
+    if message.wire.data.get("role") == message.role:
         return message
     return with_proper_role(message, message.role, turn)
 

@@ -15,7 +15,12 @@ from tailrace.adapters.protocols.codec import (
 )
 from tailrace.adapters.protocols.fields import lookup, present, without
 from tailrace.adapters.protocols.markers import with_marked_block
-from tailrace.adapters.protocols.parts import SystemField, has_part_of, shows_no_protocol
+from tailrace.adapters.protocols.parts import (
+    SystemField,
+    has_new_part,
+    has_part_of,
+    shows_no_protocol,
+)
 from tailrace.pipeline.messages import Block, Json, Message, Opaque, Text, Thinking
 from tailrace.pipeline.profile import Profile, Target
 from tailrace.pipeline.request import (
@@ -30,7 +35,11 @@ from tailrace.pipeline.request import (
 
 _CURRENT_VERSION = "2026-10-21"
 _FIRST_VERSION = "2023-06-01"
-_BLOCKS = ("tool_use", "tool_result", "image", "document", "redacted_thinking")
+_BLOCKS = (
+    *("tool_use", "tool_result", "image", "document", "redacted_thinking", "search_result"),
+    *("compaction", "container_upload", "mcp_tool_listing", "fallback"),
+)
+_SERVER_BLOCKS = ("_tool_use", "_tool_result")
 _SYSTEM_BLOCKS = ("tool_addition", "tool_removal")
 _SERIAL = "tool_choice.disable_parallel_tool_use"
 _CALLERS_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_", "tool_search_")
@@ -68,9 +77,14 @@ class AnthropicCodec(RequestCodec):
             return has_settings or has_part_of(content, _SYSTEM_BLOCKS)
         for part in content if type(content) is list else ():
             if isinstance(part, dict):
-                if part.get("type") in _BLOCKS or "signature" in part or "citations" in part:
+                kind = part.get("type")
+                if kind in _BLOCKS or "signature" in part or "citations" in part:
                     return True
-        return False
+                if kind != "text" and str(kind).endswith(_SERVER_BLOCKS):
+                    return True
+        return messages.is_whole_reply(item)
+
+    adopts_item = staticmethod(has_new_part)
 
     def claims_item(self, item: Json) -> bool:
         if len(item) == 2 or item.get("role") not in ("user", "assistant"):

@@ -26,7 +26,7 @@ from tailrace.adapters.protocols.codec import (
 from tailrace.adapters.protocols.fields import lookup, present, without
 from tailrace.adapters.protocols.markers import may_refit, with_marked_block
 from tailrace.adapters.protocols.openai_common import read_effort, write_effort
-from tailrace.adapters.protocols.parts import SystemField
+from tailrace.adapters.protocols.parts import SystemField, shows_no_protocol
 from tailrace.adapters.protocols.unsendable import Unsendable
 from tailrace.pipeline.arguments import parse_arguments
 from tailrace.pipeline.jsontext import dumps
@@ -74,6 +74,10 @@ class ConverseCodec(RequestCodec):
     def recognises_item(self, item: Json) -> bool:
         content = item.get("content") if len(item) == 2 else None
         return type(content) is list and bool(content) and all(map(_is_own_block, content))
+
+    def adopts_item(self, item: Json) -> bool:
+        content = item.get("content") if shows_no_protocol(item) else None
+        return type(content) is list and bool(content) and all(map(_has_own_form, content))
 
     def recognises_body(self, body: Json) -> bool:
         items = given if isinstance(given := body.get("messages"), list) else None
@@ -233,6 +237,10 @@ def _form_of(block: Block, codec: RequestCodec) -> Any:
         return write_block(block, codec)
     except Unsendable:  # That is explained when the history is written.
         return None
+
+
+def _has_own_form(block: Any) -> bool:
+    return isinstance(block, dict) and len(block) == 1 and "type" not in block
 
 
 def _is_own_block(block: Any) -> bool:

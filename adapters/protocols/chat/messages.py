@@ -227,7 +227,8 @@ def _write_result(result: ToolResult, codec: RequestCodec) -> Json:
 
 def _write_assistant(message: Message, codec: RequestCodec, profile: Profile) -> Json:
     content: list[Block] = []
-    thought, field = "", ""
+    thoughts: list[str] = []
+    field = ""
     calls: list[Json] = []
     stand_ins: Json = {}
     for block in message.blocks:
@@ -237,7 +238,8 @@ def _write_assistant(message: Message, codec: RequestCodec, profile: Profile) ->
             calls.append(write_call(block, codec.own(block.wire)))
         elif type(block) is Thinking:
             if its_field := reasoning_field(block, message, profile):
-                thought, field = thought + block.text, field or its_field
+                thoughts.append(block.text)
+                field = field or its_field
             else:
                 content.append(block)
         elif type(block) is Opaque and block.needs_result:
@@ -253,13 +255,13 @@ def _write_assistant(message: Message, codec: RequestCodec, profile: Profile) ->
         item = own | item
         item.pop("tool_calls", None)
         if any(own.values()):
-            item = _without_stale_fields(item, message, thought if field else None)
+            item = _without_stale_fields(item, message, "".join(thoughts) if field else None)
         if own.get("content") == "":
             item["content"] = ""
     if content:
         item["content"] = _write_content(content, "", codec)
     if field in REASONING_FIELDS:
-        item[field] = thought
+        item[field] = "".join(thoughts)
     if calls:
         item["tool_calls"] = calls
     return item | stand_ins if stand_ins else item

@@ -160,7 +160,7 @@ def _without_refused_fields(message: Message, turn: Turn) -> Message:
         # Reasoning that the message has under another name too stays under that one.
         other = next((name for name in REASONING_FIELDS if own.get(name)), None)
         kept = [replace(b, channel=other) for b in carried] if other else []
-        rest = [block for block in message.blocks if block not in carried]
+        rest = [b for b in message.blocks if _field_of(b, message, turn) != field]
         message = replace(message, blocks=(*kept, *rest))
     return message
 
@@ -192,7 +192,7 @@ def _supply_reasoning(messages: Messages, turn: Turn) -> Messages:
             continue
         if turn.repair("reasoning_supplied", "supplied reasoning_content"):
             on_every_turn = True
-            rest = (block for block in message.blocks if block not in thoughts)
+            rest = (block for block in message.blocks if not _field_of(block, message, turn))
             thought = Thinking(text or filler, channel="reasoning_content")
             supplied[position] = replace(message, blocks=(thought, *rest))
     return supplied

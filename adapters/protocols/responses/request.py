@@ -7,7 +7,12 @@ from tailrace.adapters.protocols import openai_common as openai
 from tailrace.adapters.protocols.codec import Originals, RequestCodec, with_native_tools
 from tailrace.adapters.protocols.fields import lookup, without
 from tailrace.adapters.protocols.markers import with_marked_text
-from tailrace.adapters.protocols.parts import SystemField, has_part_of, shows_no_protocol
+from tailrace.adapters.protocols.parts import (
+    SystemField,
+    has_new_part,
+    has_part_of,
+    shows_no_protocol,
+)
 from tailrace.adapters.protocols.responses import messages
 from tailrace.pipeline.messages import Block, Json, Message
 from tailrace.pipeline.profile import Profile, Target
@@ -48,10 +53,15 @@ class ResponsesCodec(RequestCodec):
 
     def recognises_item(self, item: Json) -> bool:
         if "role" not in item:
-            return "type" in item and "parts" not in item
-        content = item.get("content")
-        is_phased = "phase" in item and (item.get("type") == "message" or type(content) is str)
-        return is_phased or has_part_of(content, _PARTS)
+            return ("type" in item and "parts" not in item) or messages.is_reference(item)
+        kind, content = item.get("type"), item.get("content")
+        if has_part_of(content, _PARTS):
+            return True
+        if kind != "message":
+            return kind == "additional_tools" or ("phase" in item and type(content) is str)
+        # Anthropic's replies have this type and such ids too, but always a list of blocks.
+        has_own_id = type(content) is str and str(item.get("id")).startswith("msg_")
+        return "phase" in item or has_own_id or has_part_of(content, ("refusal",))
 
     def claims_item(self, item: Json) -> bool:
         if "role" not in item:
@@ -59,7 +69,12 @@ class ResponsesCodec(RequestCodec):
         if len(item) == 2 or item["role"] not in _SPEAKERS or type(item.get("content")) is not str:
             return False
         is_typed = item.get("type") == "message"
-        return shows_no_protocol(without(item, "type", "id") if is_typed else item)
+        return shows_no_protocol(without(item, "type") if is_typed else item)
+
+    def adopts_item(self, item: Json) -> bool:
+        if item.get("type") == "message":
+            return has_new_part(without(item, "type", "id"))
+        return has_new_part(item) or (bool(item.get("type")) and "content" not in item)
 
     def recognises_body(self, body: Json) -> bool:
         return "input" in body or "previous_response_id" in body
