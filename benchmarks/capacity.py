@@ -92,8 +92,9 @@ async def _saturate(run, name, client, estimate: float) -> tuple[int, float]:
                     break
                 held, count = (len(tasks), share * 100), count * growth
         finally:
-            for task in tasks:
-                task.cancel()
+            # Some peers swallow a cancellation, and these streams never end by themselves.
+            while running := [task for task in tasks if task.cancel()]:
+                await asyncio.wait(running, timeout=1)
             await asyncio.gather(*tasks, return_exceptions=True)
     return held
 
