@@ -7,8 +7,15 @@ from typing import Any
 
 from msgspec.json import Decoder
 
-from tailrace.adapters.protocols.fields import ShapeError, as_text, get_objects, get_text, lookup
-from tailrace.adapters.protocols.sdk_values import holds_only_json
+from tailrace.adapters.protocols.fields import (
+    ShapeError,
+    as_text,
+    get_objects,
+    get_text,
+    lookup,
+    without,
+)
+from tailrace.adapters.protocols.sdk_values import as_json, is_small_json
 from tailrace.adapters.protocols.unsendable import Unsendable
 from tailrace.pipeline.jsontext import dumps
 from tailrace.pipeline.messages import (
@@ -40,8 +47,13 @@ _KNOWN_FIELDS = frozenset(
         *("prefix", "partial", "extra_content"),
     )
 )
-# Frameworks spell their own parts with hyphens or capitals, and chat servers' media ends in "_url".
-_NEW_KIND = re.compile(r"(?!(text|refusal|reasoning|tool_call|reference)$)[a-z\d_]+(?<!_url)")
+_CONVERTED = _KNOWN_FIELDS | {"role", "content", "tools"}
+# Parts that chat servers and frameworks make, or copy from other providers' replies.
+_OTHERS_KIND = re.compile(
+    r".*[-A-Z].*|(.*_)?(url|call|call_output|call_chunk)|text|refusal|thinking|reasoning(_.*)?"
+    r"|reference|source|audio|video|media|non_standard|server_tool_result"
+    r"|executable_code|code_execution_result"
+)
 _decode_object = Decoder(Json).decode
 
 
@@ -88,16 +100,23 @@ def shows_no_protocol(item: Json) -> bool:
     """
     if "content" not in item or not _KNOWN_FIELDS.isdisjoint(item):
         return False
-    return holds_only_json([item])
+    return is_small_json(without(item, "content"))
+
+
+def with_json_fields(item: Json) -> Json:
+    """Turn the values of a protocol's fields into JSON. A store's own fields stay as they are."""
+    is_message = "role" in item or "parts" in item
+    return {
+        key: value if is_message and key not in _CONVERTED else as_json(value, key)
+        for key, value in item.items()
+    }
 
 
 def has_new_part(item: Json) -> bool:
     """Say whether a message has a part that is not chat's, and that a provider may have added."""
     parts = content if type(content := item.get("content")) is list else ()
     return shows_no_protocol(item) and any(
-        type(kind := lookup(part, "type")) is str
-        and _NEW_KIND.fullmatch(kind)
-        and type(part.get("thinking")) is not list  # Mistral's.
+        type(kind := lookup(part, "type")) is str and kind and not _OTHERS_KIND.fullmatch(kind)
         for part in parts
     )
 

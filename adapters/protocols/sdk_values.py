@@ -1,5 +1,6 @@
 """The Python values that SDKs take in a message, as the JSON that they send for them."""
 
+import re
 from base64 import b64encode
 from collections.abc import Mapping
 from enum import Enum
@@ -13,21 +14,32 @@ _JSON_TYPES = frozenset((dict, list, str, int, float, bool, type(None)))
 _LEVELS = 4
 # In one level of a message. Each level of a cycle could be wider than the last.
 _MOST_VALUES = 1000
+_TEXT_FIELDS = ("text", "content", "output", "arguments", "url")
+_BASE64 = re.compile(rb"[A-Za-z\d+/]+=*")
 
 
 def holds_only_json(messages: list[Json]) -> bool:
     """Say whether messages can be read without `as_json`. It looks at a level at a time, in C."""
+    return _last_level(messages) is not None
+
+
+def is_small_json(fields: Json) -> bool:
+    """Say whether fields hold JSON that is a few levels deep at most, and so has no cycle."""
+    return (level := _last_level([fields])) is not None and not get_referents(*level)
+
+
+def _last_level(messages: list[Json]) -> list[Any] | None:
     level: list[Any] = messages
     for _ in range(_LEVELS):
         level = get_referents(*level)
         is_too_wide = len(level) > _MOST_VALUES * len(messages)
         if is_too_wide or not _JSON_TYPES.issuperset(map(type, level)):
-            return False
-    return True
+            return None
+    return level
 
 
-def as_json(value: Any) -> Any:
-    """Copy a value. What no SDK takes stays in it, since its field may never be sent."""
+def as_json(value: Any, field: object = None) -> Any:
+    """Copy a field's value. What no SDK takes stays in it, since it may never be sent."""
     if type(value) is str:
         return value
     if hasattr(value, "model_dump"):
@@ -35,13 +47,16 @@ def as_json(value: Any) -> Any:
         keeps_nulls = hasattr(value, "to_dict")
         return dump(value, exclude_unset=keeps_nulls, exclude_none=not keeps_nulls)
     if isinstance(value, Mapping):
-        return {key: as_json(inner) for key, inner in value.items()}
+        fields = {key: as_json(inner, key) for key, inner in value.items()}
+        if value.get("type") == "base64" and isinstance(data := value.get("data"), bytes):
+            return fields | {"data": data.decode()} if _BASE64.fullmatch(data) else fields
+        return fields
     if isinstance(value, list | tuple):
         return [as_json(inner) for inner in value]
     if isinstance(value, Enum):
         return as_json(value.value)
     if isinstance(value, bytes):
-        return b64encode(value).decode()
+        return (value if field in _TEXT_FIELDS else b64encode(value)).decode()
     return str.__str__(value) if isinstance(value, str) else value
 
 

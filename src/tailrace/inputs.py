@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from tailrace.adapters.protocols.codec import TOOL_FIELDS, RequestCodec, read_tool
 from tailrace.adapters.protocols.fields import ShapeError, without
+from tailrace.adapters.protocols.parts import with_json_fields
 from tailrace.adapters.protocols.registry import codec_for_item, recognise
-from tailrace.adapters.protocols.sdk_values import as_json, dump, holds_only_json
+from tailrace.adapters.protocols.sdk_values import dump, holds_only_json
 from tailrace.adapters.protocols.unsendable import UNNUMBERED
 from tailrace.pipeline.errors import InvalidRequest
 from tailrace.pipeline.messages import Json, Message, Text, Wire
@@ -17,6 +18,8 @@ from tailrace.pipeline.turn import CacheMode
 
 Messages = str | Message | Iterable[Message | Mapping[str, Any] | str]
 _SPEAKERS = ("user", "assistant", "system")
+# A framework's messages and a lone part have a type and no role, as Responses' items do.
+_NOT_ITEMS = (*_SPEAKERS, "human", "ai", "AIMessageChunk", "tool", "function", "text")
 
 
 class Parameters(TypedDict, total=False):
@@ -113,16 +116,18 @@ def _read_message(given: Any, position: int, codec: RequestCodec | None, is_json
         if len(item) == 2 and type(text := item.get("content")) is str and text:
             if (role := item.get("role")) in _SPEAKERS:  # It has no protocol's own form to keep.
                 return Message(role, (Text(text),))
+        if "role" not in item and item.get("type") in _NOT_ITEMS:
+            raise ShapeError("it has no 'role'")
         return codec_for_item(item, codec).read_item(item)
-    except (ShapeError, TypeError, RecursionError) as error:  # The last two: it is not JSON.
+    except (ShapeError, TypeError, ValueError, RecursionError) as error:  # It may not be JSON.
         raise InvalidRequest(f"messages[{position}] is not a message: {error}") from error
 
 
 def _as_dict(given: Any) -> Json:
     if hasattr(given, "model_dump"):
         given = dump(given, exclude_none=True)
-    elif isinstance(given, Mapping) and not holds_only_json([given := dict(given)]):
-        given = as_json(given)
+    elif isinstance(given, Mapping) and not holds_only_json([item := dict(given)]):
+        given = with_json_fields(item)
     if not isinstance(given, Mapping):
         raise ShapeError(f"it is a {type(given).__name__}")
     return dict(given)

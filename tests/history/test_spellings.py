@@ -132,7 +132,10 @@ async def test_tuples_mappings_and_kinds_of_string_are_their_json():
 
 
 @pytest.mark.parametrize("place", [CLAUDE, RESPONSES, GEMINI, BEDROCK], ids=str)
-@pytest.mark.parametrize("value", [object(), date(2027, 1, 1), {"owner": object()}])
+@pytest.mark.parametrize(
+    "value",
+    [object(), date(2027, 1, 1), {"owner": object()}, b"\xff", claude.TextBlock, google.Part()],
+)
 async def test_a_stores_own_objects_stay_out_of_the_request(place, value):
     assert await Fake(place).items([ASK | {"row": value}]) == await Fake(place).items([ASK])
 
@@ -146,10 +149,36 @@ async def test_a_history_that_is_not_copied_goes_as_a_copied_one_does(place):
     assert await Fake(place).items(history) == await Fake(place).items([ASK, *copied])
 
 
+@pytest.mark.parametrize("place", [CLAUDE, RESPONSES, GEMINI], ids=str)
+async def test_a_stores_links_between_messages_stay_out_of_the_request(place):
+    root = dict(ASK)
+    root["children"] = [{"parent": root}]
+    assert await Fake(place).items([root]) == await Fake(place).items([ASK])
+
+
+async def test_bytes_are_text_in_a_text_field_and_are_encoded_once_in_an_image():
+    def image(data):
+        source = {"type": "base64", "media_type": "image/png", "data": data}
+        return ASK | {"content": [{"type": "image", "source": source}]}
+
+    history = [ASK, said(TEXT | {"text": b"Hello."}, USE), answered("é".encode())]
+    await assert_sent(CLAUDE, history, [ASK, said(TEXT, USE), answered("é")])
+    for data in (b"\x89PNG\r\n\x1a\n", b"iVBORw0KGgo="):
+        await assert_sent(CLAUDE, [image(data)], [image("iVBORw0KGgo=")])
+    with pytest.raises(tailrace.InvalidRequest, match=r"messages\[0\].*decode"):
+        await Fake(CLAUDE).send([ASK | {"content": b"\xff"}])
+
+
+@pytest.mark.parametrize("item", [{"type": "human", "content": "Hi"}, {"type": "system"}, TEXT])
+async def test_a_type_does_not_stand_for_a_role(item):
+    with pytest.raises(tailrace.InvalidRequest, match=r"messages\[1\].*no 'role'"):
+        await Fake(OPENAI).send([ASK, item])
+
+
 async def test_messages_that_point_to_their_history_are_an_invalid_request():
     history = []
     history += [ASK | {"history": history} for _ in range(500)]
-    with pytest.raises(tailrace.InvalidRequest, match=r"messages\[0\]"):
+    with pytest.raises(tailrace.InvalidRequest, match="cannot be written as JSON"):
         await Fake(OPENAI).send(history)
 
 
@@ -202,11 +231,18 @@ async def test_a_kind_that_no_protocol_is_known_to_have_goes_to_the_model(place,
         {"type": "reasoning", "text": "Hm."},
         {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]},
         {"type": "video_url", "video_url": {"url": "a"}},
+        {"type": "thinking", "thinking": "Hm."},
+        {"type": "web_search_call", "id": "ws_1"},
+        {"type": "server_tool_call", "id": "s1", "args": {}},
+        {"type": "server_tool_result", "tool_call_id": "s1"},
+        {"type": "non_standard", "value": {}},
     ],
     ids=json.dumps,
 )
-async def test_the_parts_of_chat_servers_and_frameworks_do_not_go_to_claude(part):
-    assert (await Fake(CLAUDE).items([ASK, said(part, TEXT), ASK]))[1] == said(TEXT)
+async def test_the_parts_of_chat_servers_and_frameworks_go_to_no_other_protocol(part):
+    for place in (CLAUDE, RESPONSES):
+        expected = await Fake(place).items([ASK, said(TEXT), ASK])
+        assert await Fake(place).items([ASK, said(part, TEXT), ASK]) == expected
 
 
 async def test_a_stores_own_id_does_not_go_to_responses():

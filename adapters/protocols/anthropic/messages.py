@@ -18,6 +18,7 @@ from tailrace.adapters.protocols.parts import (
     text_in_file,
     thought_in,
 )
+from tailrace.adapters.protocols.sdk_values import holds_only_json
 from tailrace.adapters.protocols.unsendable import Unsendable
 from tailrace.pipeline.messages import (
     Block,
@@ -81,10 +82,8 @@ def read_plain(item: Json) -> Message | None:
         else:
             return None
         if block is None:
-            inner = part.get("content") or part.get("citations")
-            if inner and type(inner) is not str:
-                if type(inner) is not list or set(map(type, inner)) != {dict}:
-                    return None  # It may hold an SDK's objects.
+            if not holds_only_json([part]):
+                return None
             block, has_others = _read_block(part), True
         blocks.append(block)
     if has_others and not is_ours:  # It may be another protocol's.

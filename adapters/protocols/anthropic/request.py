@@ -81,7 +81,8 @@ class AnthropicCodec(RequestCodec):
                 if kind in _BLOCKS or "signature" in part or "citations" in part:
                     return True
                 if kind != "text" and str(kind).endswith(_SERVER_BLOCKS):
-                    return True
+                    if "input" in part or "tool_use_id" in part:  # LangChain's have neither.
+                        return True
         return messages.is_whole_reply(item)
 
     adopts_item = staticmethod(has_new_part)
