@@ -79,12 +79,18 @@ class Relay:
 
     def finish(self, error: Error | None = None) -> bytes:
         """Return the last bytes. A provider's error is passed on, for the SDK to raise as usual."""
-        if error and (pending := self._pending) and pending.unsent():
-            self._take_over(pending)  # The stages let these out, but not the rest of their frames.
-            with suppress(ShapeError):
-                self._encode()
+        unsent = self.flush() if error else b""
         if isinstance(error, ProviderError) and error.body is not None:
             self._ready += self._encoder.encode_failure(error)
+        return unsent + self._take()
+
+    def flush(self) -> bytes:
+        """Write the events that the stages let out before a failure, of frames that still wait."""
+        if not ((pending := self._pending) and pending.unsent()):
+            return b""
+        self._take_over(pending)
+        with suppress(ShapeError):
+            self._encode()
         return self._take()
 
     def finish_as(self, done: Done) -> bytes:

@@ -24,7 +24,7 @@ class Chain:
 
     def __init__(self, processors: Iterable[Processor]) -> None:
         self._processors = tuple(processors)
-        self.error: Error | None = None
+        self.error: Exception | None = None
         self.over = False
 
     def feed_deltas(self, events: list[Any]) -> list[Event]:
@@ -44,9 +44,8 @@ class Chain:
                     continue
                 else:
                     _emit(result, out)
-            except Error as error:
-                error.from_stage = not is_built_in(processor)
-                return self.feed(out, error, self._place(processor) + 1)
+            except Exception as error:
+                return self.feed(out, _raised_by(processor, error), self._place(processor) + 1)
             if not out:
                 return out
             if passed is None and not (len(out) == 1 and isinstance(out[0], BlockDelta)):
@@ -60,7 +59,9 @@ class Chain:
         """Find a processor by identity, since a user's two may be equal."""
         return list(map(id, self._processors)).index(id(processor))
 
-    def feed(self, events: list[Event], error: Error | None = None, first: int = 0) -> list[Event]:
+    def feed(
+        self, events: list[Event], error: Exception | None = None, first: int = 0
+    ) -> list[Event]:
         """Push events through. `error` is the failure that follows them, if any."""
         items = events if len(events) < _WORTH_GROUPING else _grouped(events)
         has_runs = items is not events
@@ -75,8 +76,8 @@ class Chain:
                 elif error is not None:
                     processor.ending = "error"
                     _emit(processor.finish(), out)
-            except Error as raised:
-                error, raised.from_stage = raised, not is_built_in(processor)
+            except Exception as raised:
+                error = _raised_by(processor, raised)
             if len(out) > len(items) + _WORTH_GROUPING:
                 out, has_runs = _grouped(_flattened(out)), True
             items = out
@@ -111,6 +112,12 @@ class BlockCloser(Processor):
                 yield ev.OpaqueEnd(index, Opaque(start.kind, Wire("", {})))
             else:
                 yield ev.TextEnd(index) if type(start) is ev.TextStart else ev.ThinkingEnd(index)
+
+
+def _raised_by(processor: Processor, error: Exception) -> Exception:
+    if isinstance(error, Error):
+        error.from_stage = not is_built_in(processor)
+    return error
 
 
 def _emit(result: Event | Iterable[Event] | None, out: list[Event]) -> None:

@@ -171,6 +171,8 @@ class Engine:
         if reply is None or not reply.chain.over or reply is self._judged:
             return False
         self._judged, error = reply, reply.chain.error
+        if error is not None and not isinstance(error, Error):
+            return False  # A stage's own exception must reach the caller.
         for policy in self.policies:
             if (fault := policy.objection(error)) and await self._retries([policy], fault):
                 batches, self._batches = self._batches, None
@@ -278,7 +280,7 @@ async def _failing(error: Error) -> Batches:
     raise error
 
 
-def _is_the_models_fault(error: Error | None) -> bool:
+def _is_the_models_fault(error: Exception | None) -> bool:
     return isinstance(error, MalformedStream) and error.is_about_calls
 
 

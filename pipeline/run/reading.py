@@ -48,8 +48,6 @@ class EventReply(Reply):
     def broke(self, cause: Exception) -> list[Event]:
         if isinstance(cause, StopAsyncIteration):
             cause = TruncatedStream("the events ended without a Done")
-        if not isinstance(cause, Error):
-            raise cause
         return self.chain.feed([], cause)
 
     async def aclose(self) -> None:
@@ -87,6 +85,6 @@ async def read_reply(
     finally:
         await reply.aclose()
     if chain.error is not None:
-        if has_output is not None:
+        if has_output is not None and isinstance(chain.error, Error):
             chain.error.preamble = tuple(event for event in held if type(event) is Metadata)
         raise chain.error

@@ -2,6 +2,7 @@
 
 import json
 
+import anyio
 import httpx2
 import pytest
 
@@ -262,6 +263,48 @@ def test_a_stage_that_cuts_a_reply_short_gives_one_result_however_it_came(protoc
     assert results[:2] == results[2:]
 
 
+class Crashing(tailrace.Processor):
+    def push(self, event):
+        if type(event) is tailrace.TextDelta and SECRET[0] in event.text:
+            yield tailrace.TextDelta(event.index, event.text.partition(SECRET[0])[0])
+            raise KeyError("a bug")
+        yield event
+
+
+async def crashing(events):
+    async for event in events:
+        for passed in Crashing().push(event):
+            yield passed
+
+
+async def read_into(texts, reads, protocol, stage):
+    async def chunks():
+        for read in reads:
+            yield read
+
+    async for event in tailrace.decode(chunks(), protocol=protocol, stages=[stage]):
+        texts += [event.text] if type(event) is tailrace.TextDelta else []
+
+
+@pytest.mark.parametrize("stage", [Crashing, crashing])
+@pytest.mark.parametrize("protocol", ["chat", "gemini", "anthropic", "responses"])
+def test_the_text_before_a_stages_own_exception_is_delivered(protocol, stage):
+    item = {"type": "web_search_call", "id": "s1", "name": "find", "input": {"a": SECRET}}
+    item["type"] = "server_tool_use" if protocol == "anthropic" else item["type"]
+    has_tools = protocol in ("anthropic", "responses")
+    search = [Opaque(item["type"], Wire(protocol, item))] if has_tools else []
+    frames = Answer(*search, f"It is: {SECRET}, later.").frames(protocol)
+    for reads in (frames, [b"".join(frames)]):
+        sent, texts = [], []
+        with pytest.raises(KeyError):
+            relayed(reads, protocol, stage, sent)
+        assert not leaks(b"".join(sent).decode())
+        assert decoded(sent, protocol).error.partial.text == "It is: "
+        with pytest.raises(KeyError):
+            anyio.run(read_into, texts, reads, protocol, stage)
+        assert "".join(texts) == "It is: "
+
+
 @pytest.mark.parametrize("stage", [Watcher, watch])
 def test_frames_before_a_fault_in_the_same_read_go_as_they_came(stage):
     thought = chunk(reasoning="Hm", reasoning_details=[{"type": "reasoning.text", "text": "Hm"}])
@@ -270,10 +313,10 @@ def test_frames_before_a_fault_in_the_same_read_go_as_they_came(stage):
     assert b"".join(sent).startswith(b"".join(frames[:2]))
 
 
-def relayed(reads, protocol, stage):
+def relayed(reads, protocol, stage, got=None):
     """Return the pieces of a transport's body, and the error that followed them."""
     inner = httpx2.MockTransport(lambda _: httpx2.Response(200, content=iter(reads)))
-    url, got = "http://127.0.0.1:9" + path_of(protocol), []
+    url, got = "http://127.0.0.1:9" + path_of(protocol), [] if got is None else got
     with (
         httpx2.Client(transport=tailrace.Transport(inner, stages=[stage])) as http,
         http.stream("POST", url, json=request_body(protocol)) as response,

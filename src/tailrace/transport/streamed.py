@@ -90,6 +90,10 @@ async def _relayed(exchange: Exchange, engine: Engine) -> AsyncGenerator[bytes]:
         if data := b"".join([*early, relay.finish(error)]):
             yield data
         raise exchange.for_caller(error) from error.__cause__
+    except Exception:
+        if has_responded and isinstance(relay, Relay) and (data := relay.flush()):
+            yield b"".join([*early, data])
+        raise
     # SDKs stop reading at the last event, so the turn must have ended before it goes.
     yield relay.finish()
 
