@@ -37,6 +37,8 @@ REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
 CALL_PARTS = ("tool_use", "tool-call", "tool_call", "toolCall")
 #: The kind of a block whose shape is wrong for its type.
 UNREADABLE = "unreadable"
+#: What a message in Responses can be for.
+PHASES = ("commentary", "final_answer")
 INTERRUPTED = "The call was interrupted."
 # The fields by which a message shows a protocol's form. An id may be a store's own.
 _KNOWN_FIELDS = frozenset(
@@ -93,12 +95,17 @@ def has_part_of(content: Any, kinds: Sequence[str]) -> bool:
     return False
 
 
+def known_fields(item: Json) -> frozenset[str]:
+    """Name a message's fields that some protocol has, beside its role and its content."""
+    return _KNOWN_FIELDS.intersection(item)
+
+
 def shows_no_protocol(item: Json) -> bool:
     """Say whether a message's fields are only its role, its content and unknown ones.
 
     A value that is not JSON, such as a date or a row, shows that the fields are a store's own.
     """
-    if "content" not in item or not _KNOWN_FIELDS.isdisjoint(item):
+    if "content" not in item or known_fields(item):
         return False
     return is_small_json(without(item, "content"))
 

@@ -245,5 +245,11 @@ async def test_the_parts_of_chat_servers_and_frameworks_go_to_no_other_protocol(
         assert await Fake(place).items([ASK, said(part, TEXT), ASK]) == expected
 
 
+@pytest.mark.parametrize("own", [{"id": "row-7"}, {"at": date(2027, 1, 1)}], ids=str)
+async def test_a_phase_outlives_a_stores_own_fields(own):
+    item = {"role": "assistant", "content": "Hello.", "phase": "commentary"}
+    assert await Fake(RESPONSES).items([ASK, item | own, ASK]) == [ASK, item, ASK]
+
+
 async def test_a_stores_own_id_does_not_go_to_responses():
     assert await Fake(RESPONSES).items([ASK | {"type": "message", "id": "row-7"}]) == [ASK]

@@ -13,13 +13,12 @@ from tailrace.adapters.protocols.codec import (
 )
 from tailrace.adapters.protocols.fields import lookup, merged, without
 from tailrace.adapters.protocols.markers import with_marked_text
-from tailrace.adapters.protocols.parts import has_part_of, shows_no_protocol
+from tailrace.adapters.protocols.parts import PHASES, has_part_of, shows_no_protocol
 from tailrace.pipeline.messages import Block, Json, Message
 from tailrace.pipeline.profile import Profile, Target
 from tailrace.pipeline.request import OutputFormat, ThinkingLevel, Tool, ToolChoice
 
 _PARTS = ("image_url", "file", "input_audio")
-_PHASES = ("commentary", "final_answer")
 # Fields that only the messages of other protocols have.
 _OTHERS_FIELDS = frozenset(("parts", "clear_at", "output_config"))
 # The places in which vendors take a thinking level, and those in which they take on or off.
@@ -70,7 +69,7 @@ class ChatCodec(RequestCodec):
             return True
         content = item.get("content")
         if type(content) is not list:
-            if item.get("phase") in _PHASES and shows_no_protocol(without(item, "phase")):
+            if item.get("phase") in PHASES and shows_no_protocol(without(item, "phase")):
                 return False  # Responses' short form of a message, which needs no type.
             return "type" not in item  # Others spell it alike, and mean the same.
         return has_part_of(content, _PARTS)

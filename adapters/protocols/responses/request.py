@@ -8,9 +8,11 @@ from tailrace.adapters.protocols.codec import Originals, RequestCodec, with_nati
 from tailrace.adapters.protocols.fields import lookup, without
 from tailrace.adapters.protocols.markers import with_marked_text
 from tailrace.adapters.protocols.parts import (
+    PHASES,
     SystemField,
     has_new_part,
     has_part_of,
+    known_fields,
     shows_no_protocol,
 )
 from tailrace.adapters.protocols.responses import messages
@@ -68,8 +70,8 @@ class ResponsesCodec(RequestCodec):
             return self.recognises_item(item)
         if len(item) == 2 or item["role"] not in _SPEAKERS or type(item.get("content")) is not str:
             return False
-        is_typed = item.get("type") == "message"
-        return shows_no_protocol(without(item, "type") if is_typed else item)
+        untyped = without(item, "type") if item.get("type") == "message" else item
+        return shows_no_protocol(untyped) or _is_stored_with_phase(item)
 
     def adopts_item(self, item: Json) -> bool:
         if item.get("type") == "message":
@@ -107,6 +109,8 @@ class ResponsesCodec(RequestCodec):
         return {**body, "instructions": body.get("instructions") or "..."}
 
     def read_item(self, item: Json) -> Message:
+        if _is_stored_with_phase(item):
+            item = {key: item[key] for key in ("role", "content", "phase")}
         parsed = messages.read_item(item)
         return parsed if isinstance(parsed, Message) else Message("assistant", (parsed,))
 
@@ -229,3 +233,11 @@ def _bare_text(item: Json, role: str) -> str | None:
 
 
 CODEC = ResponsesCodec()
+
+
+def _is_stored_with_phase(item: Json) -> bool:
+    """Recognise a message in the short form, with a phase, beside a store's own id or objects."""
+    if item.get("phase") not in PHASES or type(item.get("content")) is not str:
+        return False
+    is_short = "role" in item and known_fields(item) <= {"id", "phase"}
+    return is_short and not shows_no_protocol(without(item, "phase"))
