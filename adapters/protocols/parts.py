@@ -122,10 +122,8 @@ def with_json_fields(item: Json) -> Json:
 def has_new_part(item: Json) -> bool:
     """Say whether a message has a part that is not chat's, and that a provider may have added."""
     parts = content if type(content := item.get("content")) is list else ()
-    return shows_no_protocol(item) and any(
-        type(kind := lookup(part, "type")) is str and kind and not _OTHERS_KIND.fullmatch(kind)
-        for part in parts
-    )
+    kinds = (kind for part in parts if type(kind := lookup(part, "type")) is str and kind)
+    return not all(map(_OTHERS_KIND.fullmatch, kinds)) and shows_no_protocol(item)
 
 
 def thought_in(part: Json) -> str:

@@ -31,7 +31,8 @@ def is_small_json(fields: Json) -> bool:
 def _last_level(messages: list[Json]) -> list[Any] | None:
     level: list[Any] = messages
     for _ in range(_LEVELS):
-        level = get_referents(*level)
+        if not (level := get_referents(*level)):
+            break
         is_too_wide = len(level) > _MOST_VALUES * len(messages)
         if is_too_wide or not _JSON_TYPES.issuperset(map(type, level)):
             return None

@@ -27,7 +27,7 @@ _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 def _respell(message: Message, turn: Turn) -> Message:
     if message.wire is None:
         return message
-    if "usage" in message.wire.data and is_whole_reply(own := own_fields(message, turn)):
+    if is_whole_reply(own := own_fields(message, turn)):
         said = "left out a stored reply's own fields"
         if not turn.target.speaks(turn.request.wire) and turn.repair("wire_form", said):
             return with_fields(message, {"role": message.role, "content": own.get("content")}, turn)

@@ -80,9 +80,9 @@ class AnthropicCodec(RequestCodec):
                 kind = part.get("type")
                 if kind in _BLOCKS or "signature" in part or "citations" in part:
                     return True
-                if kind != "text" and str(kind).endswith(_SERVER_BLOCKS):
-                    if "input" in part or "tool_use_id" in part:  # LangChain's have neither.
-                        return True
+                has_fields = "input" in part or "tool_use_id" in part  # LangChain's have neither.
+                if has_fields and str(kind).endswith(_SERVER_BLOCKS):
+                    return True
         return messages.is_whole_reply(item)
 
     adopts_item = staticmethod(has_new_part)

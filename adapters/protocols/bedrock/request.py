@@ -244,7 +244,7 @@ def _has_own_form(block: Any) -> bool:
 
 
 def _is_own_block(block: Any) -> bool:
-    if not isinstance(block, dict) or len(block) != 1:
+    if not _has_own_form(block):
         return False
     return "text" in block or any(isinstance(block.get(kind), dict) for kind in OWN_KINDS)
 
