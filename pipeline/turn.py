@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from hashlib import blake2b
 from inspect import isawaitable
 from os import urandom
@@ -100,6 +100,8 @@ class Turn:
         self.takes_invalid_calls = False
         #: The reply is written in a protocol again, so a block's end cannot be put off alone.
         self.keeps_order = False
+        #: What the first async stage has yet to take of the last read's events.
+        self.unread: Iterable[object] = ()
         #: The door chooses the URL, and another one would give the reply whole.
         self.may_ask_whole = False
         #: Says whether the last attempt may have had an effect, which another would repeat.

@@ -1,8 +1,10 @@
 """Passes a stream's frames on as they came, until a stage changes their events. No I/O."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import groupby
+from operator import length_hint
 
 from tailrace.adapters.protocols.encoder import Encoder
 from tailrace.adapters.protocols.fields import ShapeError
@@ -39,6 +41,9 @@ class Relay:
         self._encoder = encoder
         self._positions = positions
         self._has_async_stages = has_async_stages
+        #: The steps that were read and that no async stage has come to, and their events' count.
+        self._ahead: deque[FrameStep] = deque()
+        self._events_ahead = 0
         self._ready: list[bytes] = []
         #: None once the encoder has taken over.
         self._pending: PendingFrames | None = PendingFrames()
@@ -68,7 +73,7 @@ class Relay:
                     return self._encoder.forward_delta(chunk)
                 return chunk
         try:
-            for step in steps:
+            for step in self._reached(steps) if self._has_async_stages else steps:
                 self._follow(step)
             steps.clear()
             if self._has_async_stages:
@@ -101,6 +106,17 @@ class Relay:
     def _take(self) -> bytes:
         ready, self._ready = self._ready, []
         return self._framer.join(ready) if ready else b""
+
+    def _reached(self, steps: list[FrameStep]) -> Iterator[FrameStep]:
+        """Yield the steps that the async stages have come to. They may end before the others."""
+        for step in steps:
+            self._ahead.append(step)
+            self._events_ahead += len(step.emitted)
+        unread = length_hint(self._encoder.turn.unread)
+        while self._events_ahead > unread:
+            step = self._ahead.popleft()
+            self._events_ahead -= len(step.emitted)
+            yield step
 
     def _follow(self, step: FrameStep) -> None:
         frames, decoded, emitted, kind = step.frames, step.decoded, step.emitted, step.kind

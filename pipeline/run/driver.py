@@ -96,7 +96,7 @@ class Driver:
         batches: Batches | None = None
         for stage, makers in self._async:
             errors: list[Error] = []
-            events = _single_events(batches or source, errors)
+            events = _single_events(batches or source, errors, None if batches else turn)
             cleanup.push_async_callback(events.aclose)
             chain = Chain([BlockCloser(), *_processors(makers, turn)])
             reply = _StageOutput(stage(events), chain)
@@ -143,11 +143,15 @@ def _processors(makers: list[_MakeProcessor], turn: Turn) -> list[Processor]:
 
 
 async def _single_events(
-    source: Batches | Callable[[], Awaitable[Batches]], errors: list[Error]
+    source: Batches | Callable[[], Awaitable[Batches]], errors: list[Error], turn: Turn | None
 ) -> AsyncGenerator[Event]:
+    """Yield each batch's events. `turn` is given for the first stage, and kept up with it."""
     try:
         async for batch in await source() if callable(source) else source:
-            for event in batch:
+            events = iter(batch)
+            if turn is not None:
+                turn.unread = events
+            for event in events:
                 yield event
     except Error as error:
         errors.append(error)

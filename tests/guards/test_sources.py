@@ -7,7 +7,7 @@ import httpx2
 import pytest
 
 import tailrace
-from tailrace import Opaque, Text, Wire
+from tailrace import Opaque, Text, ToolCall, Wire
 from tailrace.testing import Answer
 from tests.helpers import chunk, decoded, each_protocol, path_of, request_body, sse
 from tests.transport.masking import MASKS, SECRET, assert_masked, leaks, through_transport
@@ -261,6 +261,18 @@ def test_a_stage_that_cuts_a_reply_short_gives_one_result_however_it_came(protoc
             assert (message.text, bool(read.error)) == ("It is: ", ending == "error")
             results.append(message.blocks[0])
     assert results[:2] == results[2:]
+
+
+@each_protocol
+@pytest.mark.parametrize("make", [Guard, asynchronous])
+def test_frames_that_were_read_after_a_stages_done_change_nothing(protocol, make):
+    frames = Answer(f"It is: {SECRET}, later.", ToolCall("c1", "find", {"a": 1})).frames(protocol)
+    one_by_one, at_once = (
+        decoded(relayed(reads, protocol, make("length"))[0], protocol).message
+        for reads in (frames, [b"".join(frames)])
+    )
+    assert (one_by_one.text, one_by_one.finish) == ("It is: ", "length")
+    assert (at_once.blocks, at_once.usage) == (one_by_one.blocks, one_by_one.usage)
 
 
 class Crashing(tailrace.Processor):
