@@ -14,6 +14,7 @@ T = TypeVar("T")
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 _pack = msgspec.msgpack.Encoder().encode
+_pack_around_objects = msgspec.msgpack.Encoder(enc_hook=lambda _: None).encode
 _STRUCTURE = re.compile(r'["\\{}\[\]]')
 _STRING_STOP = re.compile(r'["\\]')
 
@@ -58,11 +59,15 @@ def _check_depth(value: Any, max_depth: int) -> None:
         raise LimitExceeded(f"JSON is nested deeper than {max_depth} (Limits.json_depth)")
 
 
-def has_lone_surrogates(value: Any) -> bool:
-    """Say whether a value holds half of a surrogate pair. Raises `InvalidRequest` if not JSON."""
+def has_lone_surrogates(value: Any, skips_objects: bool = False) -> bool:
+    """Say whether a value holds half of a surrogate pair. Raises `InvalidRequest` if not JSON.
+
+    With `skips_objects`, it may hold objects of any class, which are not looked into.
+    """
+    pack = _pack_around_objects if skips_objects else _pack
     try:
         try:
-            _pack(value)  # MessagePack copies a string whole, where JSON reads each character.
+            pack(value)  # MessagePack copies a string whole, where JSON reads each character.
         except (TypeError, OverflowError):
             _encode(value)
     except UnicodeEncodeError:
@@ -74,7 +79,8 @@ def has_lone_surrogates(value: Any) -> bool:
 
 def without_lone_surrogates(value: T) -> T:
     """Replace each half of a surrogate pair with U+FFFD. What has none is returned as it is."""
-    return cast(T, _replace_surrogates(value)) if has_lone_surrogates(value) else value
+    has_any = has_lone_surrogates(value, skips_objects=True)
+    return cast(T, _replace_surrogates(value)) if has_any else value
 
 
 def _replace_surrogates(value: Any) -> Any:

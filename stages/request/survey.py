@@ -41,6 +41,7 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
     waiting: set[object] = set()  # The ids of calls. One that has none goes by its name.
     call_ids: list[str] = []
     unchecked: list[object] = [call_ids]  # What could hold half of a surrogate pair.
+    fields: list[object] = []  # The same, with a store's own objects, which may never be sent.
     last_reply: Message | None = None  # The message before, if it is the model's.
     ends_in_thinking = 0
     for message in messages:
@@ -50,8 +51,8 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
                 found |= _FOREIGN
             if wire.data:
                 found |= _WIRE
-                if wire.protocol == protocol:  # Another's fields are not sent, and may not be JSON.
-                    unchecked.append(wire.data)
+                if wire.protocol == protocol:  # Another's fields are not sent.
+                    fields.append(wire.data)
             else:
                 wire = None
         if not blocks:
@@ -73,7 +74,7 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
                         found |= _FOREIGN
                     if wire is None and block.wire.data:
                         found |= _WIRE
-                        unchecked.append(block.wire.data)
+                        fields.append(block.wire.data)
                 if type(block) is Text:
                     if not (text := block.text) or text.isspace():
                         found |= _BLANK
@@ -104,7 +105,7 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
         for block in blocks:
             if wire is None and block.wire is not None and block.wire.data:
                 found |= _WIRE
-                unchecked.append(block.wire.data)
+                fields.append(block.wire.data)
             if type(block) is ToolResult:
                 if (key := block.call_id or (block.name,)) in waiting:
                     waiting.remove(key)
@@ -132,7 +133,8 @@ def _survey(messages: tuple[Message, ...], turn: Turn) -> int:
     if waiting or lacks_ids or not CallIds(profile).accept(call_ids):
         found |= _UNPAIRED
     found |= _BLANK if ends_in_thinking else 0
-    return found | (_SURROGATE if has_lone_surrogates(unchecked) else 0)
+    has_half = has_lone_surrogates(unchecked) or has_lone_surrogates(fields, skips_objects=True)
+    return found | (_SURROGATE if has_half else 0)
 
 
 def _traits_of_result(result: ToolResult) -> int:

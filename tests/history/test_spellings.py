@@ -245,7 +245,24 @@ async def test_the_parts_of_chat_servers_and_frameworks_go_to_no_other_protocol(
         assert await Fake(place).items([ASK, said(part, TEXT), ASK]) == expected
 
 
-@pytest.mark.parametrize("own", [{"id": "row-7"}, {"at": date(2027, 1, 1)}], ids=str)
+@pytest.mark.parametrize("place", [CLAUDE, RESPONSES, GEMINI, BEDROCK], ids=str)
+@pytest.mark.parametrize("result", ["ok", "half \ud800"], ids=ascii)
+async def test_a_stores_own_object_beside_a_call_is_left_behind(place, result):
+    call = {"id": "c1", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+    history = [
+        ASK,
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": result},
+    ]
+    stored = [message | {"_id": object()} for message in history]
+    assert await Fake(place).items(stored) == await Fake(place).items(history)
+
+
+@pytest.mark.parametrize(
+    "own",
+    [{"id": "row-7"}, {"at": date(2027, 1, 1)}, {"id": 7, "tool_calls": None, "name": None}],
+    ids=str,
+)
 async def test_a_phase_outlives_a_stores_own_fields(own):
     item = {"role": "assistant", "content": "Hello.", "phase": "commentary"}
     assert await Fake(RESPONSES).items([ASK, item | own, ASK]) == [ASK, item, ASK]

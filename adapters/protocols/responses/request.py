@@ -239,5 +239,6 @@ def _is_stored_with_phase(item: Json) -> bool:
     """Recognise a message in the short form, with a phase, beside a store's own id or objects."""
     if item.get("phase") not in PHASES or type(item.get("content")) is not str:
         return False
-    is_short = "role" in item and known_fields(item) <= {"id", "phase"}
+    filled = {key for key in known_fields(item) if item[key] is not None}  # A row has every column.
+    is_short = "role" in item and filled <= {"id", "phase"}
     return is_short and not shows_no_protocol(without(item, "phase"))
