@@ -28,6 +28,9 @@ class Host:
         """Wait for what a user's async stage or callback returned."""
         return await awaitable
 
+    async def before_read(self) -> None:
+        """Let other tasks run first, if a read would stop them."""
+
     def limit(self, seconds: float | None) -> AbstractContextManager[object]:
         """Return a scope that is left quietly when the time is up."""
         return nullcontext() if seconds is None else anyio.move_on_after(seconds)

@@ -34,6 +34,8 @@ class Encoder(ABC):
     finish_words: ClassVar[dict[Finish, str]]
     #: Whether a frame is named after its `type`.
     names_events: ClassVar[bool] = False
+    #: Whether a stream's first frame gives the reply an id that is final, and that requests cite.
+    needs_id: ClassVar[bool] = False
     #: Frames that `resume` must be shown, if they were forwarded, hold one of these.
     landmarks: ClassVar[tuple[bytes, ...]] = ()
     #: A frame with one delta of text needs `forward_delta` only if it holds this.

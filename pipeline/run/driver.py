@@ -96,8 +96,8 @@ class Driver:
         batches: Batches | None = None
         for stage, makers in self._async:
             errors: list[Error] = []
-            events = _single_events(batches or source, errors, None if batches else turn)
-            cleanup.push_async_callback(events.aclose)
+            events = _single_events(batches or source, errors, turn)
+            cleanup.push_async_callback(_close_input, events)
             chain = Chain([BlockCloser(), *_processors(makers, turn)])
             reply = _StageOutput(stage(events), chain)
             reply.errors_given = errors
@@ -143,16 +143,26 @@ def _processors(makers: list[_MakeProcessor], turn: Turn) -> list[Processor]:
 
 
 async def _single_events(
-    source: Batches | Callable[[], Awaitable[Batches]], errors: list[Error], turn: Turn | None
+    source: Batches | Callable[[], Awaitable[Batches]], errors: list[Error], turn: Turn
 ) -> AsyncGenerator[Event]:
-    """Yield each batch's events. `turn` is given for the first stage, and kept up with it."""
+    """Yield a stage's input. For the first stage, `source` opens the provider's reply."""
+    is_first = callable(source)
     try:
+        if is_first:
+            await turn.host.before_read()
         async for batch in await source() if callable(source) else source:
             events = iter(batch)
-            if turn is not None:
+            if is_first:
                 turn.unread = events
             for event in events:
                 yield event
+            if is_first:
+                await turn.host.before_read()
     except Error as error:
         errors.append(error)
         raise
+
+
+async def _close_input(events: Any) -> None:
+    if not events.ag_running:  # A stage's task may be reading it still, until its cancel arrives.
+        await events.aclose()

@@ -43,6 +43,8 @@ class Engine:
         self.policies: list[Policy] = []
         #: The last attempt's reply, if it got as far as one.
         self.reply: Reply | None = None
+        #: The attempts are over, unless the door starts over.
+        self.is_open = False
         self._judged: Reply | None = None
         self._driver = driver
         self._send = send
@@ -87,6 +89,8 @@ class Engine:
         except Error as error:
             self._batches, self._gave_up = _failing(error), True
             raise
+        finally:
+            self.is_open = True
 
     async def start_over(self, error: Error | None) -> bool:
         """Ask for another attempt, for a door that has shown nothing of the reply so far.
@@ -99,7 +103,7 @@ class Engine:
         if not await is_due:
             return False
         await self._close()
-        self.transcript = Transcript(self.turn.target.origin)
+        self.transcript, self.is_open = Transcript(self.turn.target.origin), False
         return True
 
     async def answer(self, read: Callable[[Message, Error | None], T], ask_again: Policy) -> T:

@@ -18,6 +18,8 @@ from tailrace.pipeline.host import Host
 
 T = TypeVar("T")
 _thread = threading.local()
+# An event takes a few rounds of the loop to pass through a stage's queue.
+_QUIET_ROUNDS = 12
 
 
 class Runner(Protocol):
@@ -49,7 +51,7 @@ class BlockingHost(Host):
         if self._context is None:
             self._context = copy_context()
         _thread.context = self._context
-        task = _thread.loop.create_task(_awaited(awaitable), context=self._context)
+        task = _thread.step = _thread.loop.create_task(_awaited(awaitable), context=self._context)
         result: T = _thread.loop.run_until_complete(task)
         return result
 
@@ -58,6 +60,15 @@ class BlockingHost(Host):
 
     async def wait(self, awaitable: Awaitable[T]) -> T:
         return await awaitable if _is_on_own_loop() else self.run_on_loop(awaitable)
+
+    async def before_read(self) -> None:
+        """In a stage's own task, wait until the caller has taken all that is ready for it."""
+        quiet = 0
+        while quiet < _QUIET_ROUNDS and _is_on_own_loop():
+            if (step := _thread.step) is asyncio.current_task():
+                return
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if step is _thread.step else 0
 
     def limit(self, seconds: float | None) -> AbstractContextManager[object]:
         return nullcontext()

@@ -85,6 +85,8 @@ class AnthropicEncoder(Encoder):
     def payloads(self, events: list[ev.Event], frames: Sequence[Json]) -> Iterator[Json]:
         for frame in frames:
             match frame.get("type"):
+                case "message_start" if self._started:  # A stage emitted before it came.
+                    self._note_usage(frame["message"])
                 case "message_start":
                     self._started = True
                     self._note_usage(frame["message"])

@@ -68,6 +68,7 @@ class ResponsesEncoder(Encoder):
     landmarks = (b"response.created", b"output_item.added", b"_part.added")
     early_copy = re.compile(rb'(?s)\A(?=.*\.added").*"text":\s*"[^"]')
     names_events = True
+    needs_id = True
     finish_words: ClassVar[dict[Finish, str]] = {
         "stop": "completed",
         "length": "max_output_tokens",
@@ -90,6 +91,8 @@ class ResponsesEncoder(Encoder):
         #: The provider's last frame.
         self._final: Json = {}
         self._sequence: int | None = None
+        #: The id that the stream began with, if that was before the provider's first frame.
+        self._first_id: Json = {}
 
     def catch_up(
         self, frames: list[Json], starts: list[ev.BlockStart], positions: Mapping[int, int]
@@ -146,6 +149,7 @@ class ResponsesEncoder(Encoder):
             yield from self._note_frame(frame)
         if events and self._response is None:
             self._response = self.for_now(self._shell()) | {"status": "in_progress", "output": []}
+            self._first_id = {"id": self._response.get("id")}
             yield {"type": "response.created", "response": self._response}
         for event in events:
             if isinstance(event, ev.OpaqueStart) and (
@@ -163,11 +167,9 @@ class ResponsesEncoder(Encoder):
                     yield from self._end(event.index)
             elif isinstance(event, ev.Done):
                 yield from (f for f in self._side_frames[None] if self.vetted(f) == f)
-                output = [
-                    self._written(self.reply.block(index), item.head)
-                    for index, item in self._items.items()
-                ]
-                response = self._concluded(self._shell(), output, event.finish, event.raw_finish)
+                output = list(map(self._finished_item, self._items))
+                shell = self._shell() | self._first_id
+                response = self._concluded(shell, output, event.finish, event.raw_finish)
                 kind = "completed" if response["status"] == "completed" else "incomplete"
                 beside = self.vetted(without(self._final, "type", "response"))
                 yield {"type": f"response.{kind}", **beside, "response": response}
@@ -185,8 +187,9 @@ class ResponsesEncoder(Encoder):
             if kind.endswith(".delta") and not self.is_vetted:  # The finished item has them too.
                 self._logprobs += get_objects(frame, "logprobs")
         elif response := get_object(frame, "response"):
+            if self._response is None or kind != "response.created":  # A stage may emit first.
+                yield {**frame, "response": self.for_now(response) | self._first_id}
             self._response = response
-            yield {**frame, "response": self.for_now(response)}
         elif source is None:
             if self.for_now(frame) == frame:
                 yield frame
@@ -276,8 +279,15 @@ class ResponsesEncoder(Encoder):
             text_name, part_name, _ = _PARTS[item.part[0]]
             yield self._about(item, f"{text_name}.done", text=block.text, logprobs=[])
             yield self._about(item, f"{part_name}.done", part=_part(item.part[0], block.text))
-        done = self._written(block, item.head)
+        done = self._finished_item(index)
         yield {"type": "response.output_item.done", "output_index": item.position, "item": done}
+
+    def _finished_item(self, index: int) -> Json:
+        """Write an item. A message keeps the id it was added with: a stage's may have its own."""
+        item, block = self._items[index], self.reply.block(index)
+        written = self._written(block, item.head)
+        is_renamed = self.is_relaying and item.source is None and isinstance(block, Text)
+        return written | {"id": item.head["id"]} if is_renamed else written
 
     def _written(self, block: Block, head: Json) -> Json:
         own = {**without(head, "status", "encrypted_content"), **CODEC.own(block.wire)}

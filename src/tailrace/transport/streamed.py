@@ -1,7 +1,9 @@
 """Answers a request for a stream."""
 
 from collections.abc import AsyncGenerator
+from functools import partial
 
+from tailrace.adapters.reader import Reader
 from tailrace.adapters.relay.relay import Relay
 from tailrace.adapters.relay.writer import Writer
 from tailrace.adapters.upstream import HttpReply
@@ -11,6 +13,7 @@ from tailrace.pipeline.run.chain import Chain
 from tailrace.pipeline.run.engine import Engine
 from tailrace.pipeline.turn import Turn
 from tailrace.transport.answer import Body, HttpAnswer, passed_on, written
+from tailrace.transport.early_relay import EarlyRelay
 from tailrace.transport.exchange import Exchange
 
 
@@ -124,11 +127,16 @@ def _reported_finish(error: Error, exchange: Exchange, engine: Engine) -> str | 
     return reply.reader.decoder.failed_as
 
 
+def _reader_of(exchange: Exchange, engine: Engine) -> Reader | None:
+    return reply.reader if engine.is_open and (reply := exchange.relayed(engine)) else None
+
+
 def _relay_for(exchange: Exchange, engine: Engine) -> Writer:
+    if (reader := _reader_of(exchange, engine)) is None:
+        if not exchange.relays:
+            return exchange.new_writer()
+        return EarlyRelay(exchange.new_encoder(), partial(_reader_of, exchange, engine))
     settings = exchange.settings
-    if (reply := exchange.relayed(engine)) is None:
-        return exchange.new_writer()
-    reader = reply.reader
     assert reader.steps is not None
     encoder = exchange.protocol.encoder(exchange.turn, reader.framer, settings.reasoning_field)
     has_async_stages = settings.assembly.driver.has_async_stages
