@@ -85,11 +85,11 @@ class AnthropicEncoder(Encoder):
     def payloads(self, events: list[ev.Event], frames: Sequence[Json]) -> Iterator[Json]:
         for frame in frames:
             match frame.get("type"):
-                case "message_start" if self._started:  # A stage emitted before it came.
-                    self._note_usage(frame["message"])
                 case "message_start":
-                    self._started = True
                     self._note_usage(frame["message"])
+                    if self._started:  # A stage emitted before it came.
+                        continue
+                    self._started = True
                     yield {
                         **frame,
                         "message": self.for_now(frame["message"])
