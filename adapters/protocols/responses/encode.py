@@ -283,7 +283,7 @@ class ResponsesEncoder(Encoder):
         yield {"type": "response.output_item.done", "output_index": item.position, "item": done}
 
     def _finished_item(self, index: int) -> Json:
-        """Write an item. A message keeps the id it was added with: a stage's may have its own."""
+        """Write an item. A message keeps the id it was added with, if a stage's took its own."""
         item, block = self._items[index], self.reply.block(index)
         written = self._written(block, item.head)
         is_renamed = self.is_relaying and item.source is None and isinstance(block, Text)
